@@ -43,8 +43,9 @@ pub fn dot(op: Dot, a: i64, b: i64, sum: i64) -> i64 {
     let product =
         |shift: u32, bytes, sign| extend(a >> shift, bytes, sign) * extend(b >> shift, bytes, Sign::Signed);
     match op {
-        Dot::Bytes => {
-            let products = [0, 8, 16, 24].map(|shift| product(shift, 1, Sign::Unsigned));
+        Dot::Bytes | Dot::SignedBytes => {
+            let sign = if op == Dot::Bytes { Sign::Unsigned } else { Sign::Signed };
+            let products = [0, 8, 16, 24].map(|shift| product(shift, 1, sign));
             Scalar::I32.wrap(sum + products.iter().sum::<i64>())
         }
         Dot::Halves => Scalar::I32.wrap(product(0, 2, Sign::Signed) + product(16, 2, Sign::Signed)),

@@ -199,6 +199,8 @@ pub enum Dot {
     /// `(a, b, sum)` of `VecI32` adds the products of `a`'s four unsigned bytes and `b`'s four signed bytes.
     /// Nothing saturates, and the sum wraps.
     Bytes,
+    /// The same, where the bytes of `a` are signed too.
+    SignedBytes,
     /// `(a, b)` of `VecI32` is the wrapping sum of the two products of signed halves.
     Halves,
     /// `(a, b)` of `VecI32`, on a machine that `has_pair_dot`. Each half of a lane becomes the sum of the two

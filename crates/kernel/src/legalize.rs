@@ -1,9 +1,9 @@
 //! Expands what a machine lacks, so that a back end only has to select instructions.
 //!
-//! It needs a valid module. Afterwards there is no `MulAdd` without fused multiply-add, no `Dot::Bytes` without
-//! `byte_dot`, no partial access without masked memory, no `Prefetch` in a linear memory, and no `Copy` or `Fill`
-//! that a few stores can do. Where masks do not reach bytes and halves, a partial access to them is left only if
-//! its count is the constant that makes half a vector.
+//! It needs a valid module. Afterwards there is no `MulAdd` without fused multiply-add, no dot product of bytes but
+//! the machine's own, no partial access without masked memory, no `Prefetch` in a linear memory, and no `Copy` or
+//! `Fill` that a few stores can do. Where masks do not reach bytes and halves, a partial access to them is left only
+//! if its count is the constant that makes half a vector.
 //!
 //! ```text
 //! v1: f32xN = load.partial v0, 3:index   =>   v2: f32xN = load.lanes.0.2 v0, 0.0:f32xN
@@ -84,7 +84,15 @@ impl Legalizer<'_> {
                 let product = self.compute(Op::Binary(Binary::Mul), &[a, b], ty);
                 Some(self.compute(Op::Binary(Binary::Add), &[c, product], ty))
             }
-            (Op::Dot(Dot::Bytes), &[a, b, sum]) if !self.machine.byte_dot => Some(self.dot_bytes(a, b, sum)),
+            (Op::Dot(Dot::Bytes), &[a, b, sum]) if self.machine.signed_dot => {
+                Some(self.dot_as_signed(a, b, sum))
+            }
+            (Op::Dot(Dot::Bytes), &[a, b, sum]) if !self.machine.byte_dot => {
+                Some(self.dot_bytes(Sign::Unsigned, a, b, sum))
+            }
+            (Op::Dot(Dot::SignedBytes), &[a, b, sum]) if !self.machine.signed_dot => {
+                Some(self.dot_bytes(Sign::Signed, a, b, sum))
+            }
             (&Op::Load { access, offset }, &[address, count]) if self.lacks(access, count) => {
                 let ty = self.info(inst.results[0]).ty;
                 self.partial(Partial { access, address, offset, ty, count, stored: None })
@@ -125,9 +133,18 @@ impl Legalizer<'_> {
         result
     }
 
-    fn dot_bytes(&mut self, a: Value, b: Value, sum: Value) -> Value {
+    /// An unsigned byte is 64 and 64 more than the signed one with its top bit flipped.
+    fn dot_as_signed(&mut self, a: Value, b: Value, sum: Value) -> Value {
+        let [top, quarter] = [0x8080_8080, 0x4040_4040].map(|bits| self.value(Type::VecI32, Some(bits)));
+        let flipped = self.compute(Op::Binary(Binary::Xor), &[a, top], Type::VecI32);
+        let parts = [flipped, quarter, quarter].into_iter();
+        parts.fold(sum, |sum, part| self.compute(Op::Dot(Dot::SignedBytes), &[part, b, sum], Type::VecI32))
+    }
+
+    /// `sign` is that of `a`'s bytes.
+    fn dot_bytes(&mut self, sign: Sign, a: Value, b: Value, sum: Value) -> Value {
         [false, true].into_iter().fold(sum, |sum, upper| {
-            let halves = [(a, Sign::Unsigned), (b, Sign::Signed)]
+            let halves = [(a, sign), (b, Sign::Signed)]
                 .map(|(bytes, sign)| self.compute(Op::WidenPair { upper, sign }, &[bytes], Type::VecI32));
             let products = self.compute(Op::Dot(Dot::Halves), &halves, Type::VecI32);
             self.compute(Op::Binary(Binary::Add), &[sum, products], Type::VecI32)

@@ -216,7 +216,7 @@ impl Verifier<'_> {
             (Op::Native(op), _, _) => native_fits(op, operands, result),
             (Op::ReturnIf, [Bool, rest @ ..], None) => rest == self.function.result_type().as_slice(),
             (Op::Any, [Mask], Some(Bool))
-            | (Op::Dot(Dot::Bytes), [VecI32, VecI32, VecI32], Some(VecI32))
+            | (Op::Dot(Dot::Bytes | Dot::SignedBytes), [VecI32, VecI32, VecI32], Some(VecI32))
             | (Op::Dot(Dot::Halves | Dot::Pairs) | Op::AddHalves, [VecI32, VecI32], Some(VecI32))
             | (Op::Dot(Dot::Bf16), [VecF32, VecF32, VecF32], Some(VecF32))
             | (Op::WidenPair { .. }, [VecI32], Some(VecI32))

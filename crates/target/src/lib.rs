@@ -30,6 +30,10 @@ pub struct Machine {
     pub bf16_dot: bool,
     /// Whether the exact dot product of four unsigned and four signed bytes is one instruction.
     pub byte_dot: bool,
+    /// Whether that instruction takes the bytes of both sides as signed, so that unsigned ones cost more.
+    pub signed_dot: bool,
+    /// Whether a multiply-add can take a factor from any one lane of a vector.
+    pub lane_operands: bool,
     pub heap: Heap,
 }
 
@@ -43,6 +47,8 @@ impl Machine {
         masked_memory: false,
         bf16_dot: false,
         byte_dot: false,
+        signed_dot: false,
+        lane_operands: false,
         heap: Heap::Linear,
     };
 
@@ -65,6 +71,12 @@ impl Machine {
 
     pub const AVX512_BF16: Self = Self { bf16_dot: true, ..Self::AVX512_VNNI };
 
+    /// Every aarch64 processor.
+    pub const NEON: Self = Self { masked_memory: false, lane_operands: true, ..Self::generic(4) };
+
+    /// aarch64 with `sdot`.
+    pub const NEON_DOT: Self = Self { byte_dot: true, signed_dot: true, ..Self::NEON };
+
     /// A 64-bit processor with vectors of this many lanes, fused multiply-add and masked memory.
     pub const fn generic(lanes: usize) -> Self {
         Self {
@@ -75,6 +87,8 @@ impl Machine {
             masked_memory: true,
             bf16_dot: false,
             byte_dot: false,
+            signed_dot: false,
+            lane_operands: false,
             heap: Heap::Libc,
         }
     }

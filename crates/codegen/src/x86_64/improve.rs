@@ -1,7 +1,7 @@
-//! Removes what selection left unused, folds loads into their only users, and steps loop counters last.
+//! Folds loads into their only users.
 //!
 //! ```text
-//! add next, i, 32; vmovups a, [i]; vaddps b, a, c; cmp next, n   =>   vaddps b, c, [i]; add next, i, 32; cmp next, n
+//! vmovups a, [i]; vaddps b, a, c   =>   vaddps b, c, [i]
 //! ```
 
 use iced_x86::Mnemonic;
@@ -9,36 +9,10 @@ use rustc_hash::FxHashMap;
 
 use super::Isa;
 use super::instruction::{Address, Extent, Operand, Prefix, memory_move};
-use super::program::{Block, Loop, Node, Plain, Program, Role, Var};
 use super::register::Width;
+use crate::native::program::{self, Block, Node, Role, Var};
 
-pub fn improve(program: &mut Program, isa: Isa) {
-    let mut uses = vec![0; program.variables.len()];
-    program.body.for_each_use(&mut |var| uses[var.index()] += 1);
-    sweep(&mut program.body, &mut uses);
-    fold_loads(&mut program.body, &mut uses, isa);
-    sweep(&mut program.body, &mut uses);
-    step_last(&mut program.body);
-}
-
-fn sweep(block: &mut Block, uses: &mut [u32]) {
-    let (mut kept, mut next_is_dead) = (Vec::with_capacity(block.nodes.len()), false);
-    while let Some(mut node) = block.nodes.pop() {
-        node.blocks_mut().iter_mut().for_each(|inner| sweep(inner, uses));
-        next_is_dead = match &node {
-            _ if node.is_compare() => next_is_dead,
-            Node::Plain(plain) => plain.result().is_some_and(|result| uses[result.index()] == 0),
-            _ => false,
-        };
-        if next_is_dead {
-            node.for_each_use(&mut |var| uses[var.index()] -= 1);
-        } else {
-            kept.push(node);
-        }
-    }
-    kept.reverse();
-    block.nodes = kept;
-}
+type Plain = program::Plain<Mnemonic>;
 
 /// What a variable was loaded from.
 #[derive(Clone, Copy)]
@@ -70,7 +44,8 @@ impl Load {
     }
 }
 
-fn fold_loads(block: &mut Block, uses: &mut [u32], isa: Isa) {
+/// `uses` counts those of each variable.
+pub fn fold_loads(block: &mut Block<Mnemonic>, uses: &mut [u32], isa: Isa) {
     // Since the last node that may have written to memory.
     let mut loads = FxHashMap::default();
     for node in &mut block.nodes {
@@ -98,37 +73,7 @@ fn with_load(plain: &Plain, loads: &FxHashMap<Var, Load>, isa: Isa) -> Option<Pl
         let operand = loads.get(&var)?.operand(width)?;
         let mut folded = plain.clone();
         folded.instruction.operands[position] = operand;
-        let is_possible = folded.variants().any(|variant| variant.is_encodable(isa));
+        let is_possible = folded.variants::<Isa>().any(|variant| variant.is_encodable(isa));
         is_possible.then_some(folded)
     })
-}
-
-fn step_last(block: &mut Block) {
-    for node in &mut block.nodes {
-        node.blocks_mut().iter_mut().for_each(step_last);
-        if let Node::Loop(repeat) = node {
-            (0..repeat.parameters.len()).for_each(|number| sink_step(repeat, number));
-        }
-    }
-}
-
-/// Moves the addition that gives a parameter's next value down to its first use, so that the two share a register.
-fn sink_step(repeat: &mut Loop, number: usize) {
-    let (parameter, next, nodes) =
-        (repeat.parameters[number], repeat.body.yields[number], &mut repeat.body.nodes);
-    let is_step = |node: &Node| {
-        matches!(node, Node::Plain(plain) if plain.result() == Some(next)
-            && matches!(plain.instruction.mnemonic, Mnemonic::Add | Mnemonic::Sub)
-            && !plain.instruction.has_memory()
-            && plain.sources().any(|source| source == parameter))
-    };
-    let Some(start) = nodes.iter().position(is_step) else { return };
-    let uses_next = |node: &Node| {
-        let mut found = false;
-        node.for_each_use(&mut |var| found |= var == next);
-        found
-    };
-    let end = nodes[start..].iter().position(uses_next).map_or(nodes.len(), |distance| start + distance);
-    let end = end - usize::from(nodes[end - 1].is_compare());
-    nodes[start..end].rotate_left(1);
 }

@@ -1,28 +1,23 @@
-//! The x86-64 back end.
-//!
-//! A function keeps its loops and branches as a tree until the end. [`select`] turns its ops into instructions over
-//! any number of variables, [`improve`] folds loads into them, [`allocate`] gives the variables registers, [`frame`]
-//! lays out the stack, and [`assemble`] encodes the result.
+//! The x86-64 back end: its instructions, their encoding and its stack frames. The rest is in [`native`].
 
-mod allocate;
 mod assemble;
-mod bulk;
 mod forms;
 mod frame;
-mod image;
 mod improve;
 mod instruction;
-mod program;
 mod register;
 mod select;
 
-use tensmith_kernel::{Module, legalize, verify};
+use iced_x86::Mnemonic;
+use tensmith_kernel::{Module, Type};
 use tensmith_target::Machine;
 
-use crate::hoist::hoist;
-use crate::{Error, Object};
-use assemble::Assembler;
-use image::Image;
+use crate::native::allocate::Allocated;
+use crate::native::program::Block;
+use crate::native::{self, BackEnd};
+use crate::{Error, Object, Os};
+use instruction::Line;
+use register::Width;
 
 /// The instructions that code may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -58,32 +53,29 @@ impl Isa {
     }
 }
 
-/// The code may refer to the C library's `aligned_alloc`, `free`, `memmove` and `memset`, and to the symbols that
-/// the module names.
-pub fn emit(module: &Module, isa: Isa) -> Result<Object, Error> {
-    if module.machine != isa.machine() {
-        return Err(Error::Machine(module.machine));
+impl BackEnd for Isa {
+    fn machine(self) -> Machine {
+        self.machine()
     }
-    verify(module)?;
-    if module.globals > 0 {
-        return Err(Error::Unsupported("mutable state outside an instance"));
-    }
-    // Scalar integer code has nothing to legalise but its copies, which must not become vectors.
-    let mut functions =
-        if isa == Isa::Baseline { module.functions.clone() } else { legalize(module).functions };
-    functions.extend(bulk::functions(isa));
 
-    let mut image = Image::new(module)?;
-    module.exports.iter().for_each(|(_, function)| image.enter(function.0 as usize));
-    let mut assembler = Assembler::new(isa, functions.len());
-    while let Some(number) = image.next_function() {
-        let function = hoist(&functions[number]);
-        let mut program = select::select(&function, isa, &mut image)?;
-        improve::improve(&mut program, isa);
-        assembler.function(number, &function.name, &frame::enclose(allocate::allocate(program, isa)))?;
+    fn has_vectors(self) -> bool {
+        self != Self::Baseline
     }
-    for number in image.entries() {
-        assembler.entry(number, &functions[number].name, &frame::entry(number, &functions[number], isa))?;
+
+    fn fold_loads(self, body: &mut Block<Mnemonic>, uses: &mut [u32]) {
+        improve::fold_loads(body, uses, self);
     }
-    Ok(assembler.finish(image, &module.exports))
+
+    fn enclose(function: Allocated<Mnemonic>, os: Os) -> Vec<Line> {
+        frame::enclose(function, os)
+    }
+
+    fn entry(self, number: usize, parameters: &[Type], os: Os) -> Vec<Line> {
+        let widths: Vec<_> = parameters.iter().map(|&ty| Width::of(ty, self)).collect();
+        frame::entry(number, &widths, self, os)
+    }
+}
+
+pub fn emit(module: &Module, isa: Isa, os: Os) -> Result<Object, Error> {
+    native::emit(module, isa, os)
 }

@@ -11,8 +11,8 @@ mod native;
 mod programs;
 
 use iced_x86::{CpuidFeature, Decoder, DecoderOptions, Instruction};
-use tensmith_codegen::Object;
 use tensmith_codegen::x86_64::{self, Isa};
+use tensmith_codegen::{Object, Os};
 use tensmith_kernel::{Module, Type};
 
 use bochs::Bochs;
@@ -35,7 +35,7 @@ fn decode(object: &Object, name: Option<&str>) -> Vec<Instruction> {
 
 /// Emits a module, and checks that it needs no more than its instruction set has.
 fn compile(module: &Module, isa: Isa) -> Object {
-    let object = x86_64::emit(module, isa).unwrap_or_else(|error| panic!("{error}\n{module}"));
+    let object = x86_64::emit(module, isa, Os::Linux).unwrap_or_else(|error| panic!("{error}\n{module}"));
     for instruction in decode(&object, None) {
         use CpuidFeature::*;
         let is_allowed = |feature: &CpuidFeature| match feature {

@@ -2,8 +2,8 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use tensmith_codegen::Error;
 use tensmith_codegen::x86_64::{self, Isa};
+use tensmith_codegen::{Error, Os};
 use tensmith_kernel::{Atomic, Emitter, Import, ModuleBuilder, Native, Op, Type, Val};
 use tensmith_target::Machine;
 
@@ -96,11 +96,11 @@ fn the_processor_describes_itself() {
 #[test]
 fn what_cannot_be_compiled_is_refused() {
     let empty = program(Machine::AVX512, |_, _| {});
-    assert_eq!(x86_64::emit(&empty, Isa::Avx2), Err(Error::Machine(Machine::AVX512)));
+    assert_eq!(x86_64::emit(&empty, Isa::Avx2, Os::Linux), Err(Error::Machine(Machine::AVX512)));
     let float = program(Machine::AVX2, |_, base| base.store(0, base.load(Type::F32, 0) + 1));
-    assert!(matches!(x86_64::emit(&float, Isa::Baseline), Err(Error::Unsupported(_))));
+    assert!(matches!(x86_64::emit(&float, Isa::Baseline, Os::Linux), Err(Error::Unsupported(_))));
     let state = program(Machine::AVX2, |e, base| base.store(0, e.globals(8)));
-    assert!(matches!(x86_64::emit(&state, Isa::Avx2), Err(Error::Unsupported(_))));
+    assert!(matches!(x86_64::emit(&state, Isa::Avx2, Os::Linux), Err(Error::Unsupported(_))));
     let invalid = program(Machine::AVX2, |e, base| base.store(0, e.boolean(true)));
-    assert!(matches!(x86_64::emit(&invalid, Isa::Avx2), Err(Error::Invalid(_))));
+    assert!(matches!(x86_64::emit(&invalid, Isa::Avx2, Os::Linux), Err(Error::Invalid(_))));
 }

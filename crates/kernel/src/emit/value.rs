@@ -171,6 +171,11 @@ impl<'e> Val<'e> {
         self.emitter.compute(Op::Dot(Dot::Bytes), &[self, signed, sum], Type::VecI32)
     }
 
+    /// The same, where this one's bytes are signed too.
+    pub fn dot_signed_bytes(self, other: Self, sum: Self) -> Self {
+        self.emitter.compute(Op::Dot(Dot::SignedBytes), &[self, other, sum], Type::VecI32)
+    }
+
     /// In each lane, the sum of the two products of signed halves.
     pub fn dot_halves(self, other: Self) -> Self {
         self.emitter.compute(Op::Dot(Dot::Halves), &[self, other], Type::VecI32)

@@ -1,7 +1,7 @@
 //! The text form, through `Display` and `FromStr` of [`Module`](crate::Module). It is a diagnostic, and may change.
 //!
 //! ```text
-//! machine index_bytes 4 lanes 4 registers 15 fused_multiply_add false masked_memory false bf16_dot false byte_dot false heap linear
+//! machine index_bytes 4 lanes 4 registers 15 fused_multiply_add false masked_memory false bf16_dot false byte_dot false signed_dot false lane_operands false heap linear
 //! data 0000803f
 //!
 //! function @0 "double" (v0: index, v1: index) {

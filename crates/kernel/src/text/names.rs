@@ -51,7 +51,7 @@ const ACCESSES: [(&str, Access); 11] = [
     (".partial.u16", Access::PartialHalf(Sign::Unsigned)),
 ];
 
-const PLAIN_OPS: [(&str, Op); 45] = [
+const PLAIN_OPS: [(&str, Op); 46] = [
     ("neg", Op::Unary(Unary::Neg)),
     ("abs", Op::Unary(Unary::Abs)),
     ("sqrt", Op::Unary(Unary::Sqrt)),
@@ -66,6 +66,7 @@ const PLAIN_OPS: [(&str, Op); 45] = [
     ("less_unsigned", Op::Compare(Compare::LessUnsigned)),
     ("mul_add", Op::MulAdd),
     ("dot_bytes", Op::Dot(Dot::Bytes)),
+    ("dot_signed_bytes", Op::Dot(Dot::SignedBytes)),
     ("dot_halves", Op::Dot(Dot::Halves)),
     ("dot_pairs", Op::Dot(Dot::Pairs)),
     ("add_halves", Op::AddHalves),

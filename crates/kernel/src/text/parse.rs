@@ -89,6 +89,8 @@ impl<'t> Parser<'t> {
             masked_memory: self.field("masked_memory")?,
             bf16_dot: self.field("bf16_dot")?,
             byte_dot: self.field("byte_dot")?,
+            signed_dot: self.field("signed_dot")?,
+            lane_operands: self.field("lane_operands")?,
             heap: self.expect("heap").and_then(|()| self.take("a heap", |token| find_in(&HEAPS, token)))?,
         })
     }

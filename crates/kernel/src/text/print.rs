@@ -13,7 +13,8 @@ impl Display for Module {
         write!(out, "machine index_bytes {} lanes {}", machine.index_bytes, machine.lanes)?;
         write!(out, " registers {} fused_multiply_add {}", machine.registers, machine.fused_multiply_add)?;
         write!(out, " masked_memory {} bf16_dot {}", machine.masked_memory, machine.bf16_dot)?;
-        writeln!(out, " byte_dot {} heap {}", machine.byte_dot, name_in(&HEAPS, &machine.heap))?;
+        write!(out, " byte_dot {} signed_dot {}", machine.byte_dot, machine.signed_dot)?;
+        writeln!(out, " lane_operands {} heap {}", machine.lane_operands, name_in(&HEAPS, &machine.heap))?;
         if self.globals > 0 {
             writeln!(out, "globals {}", self.globals)?;
         }

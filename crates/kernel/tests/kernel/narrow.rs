@@ -16,12 +16,14 @@ fn lane(machine: Machine, bits: [u32; 3], op: impl for<'e> FnOnce([Val<'e>; 3]) 
 
 #[test]
 fn products_of_bytes_neither_saturate_nor_mistake_a_sign() {
-    for machine in [Machine::WASM, Machine::AVX_VNNI] {
+    for machine in [Machine::WASM, Machine::AVX_VNNI, Machine::NEON_DOT] {
         let dot = |bits| lane(machine, bits, |[a, b, sum]| a.dot_bytes(b, sum));
         assert_eq!(dot([0xffff_ffff, 0x7f7f_7f7f, 5]), 4 * 255 * 127 + 5);
         assert_eq!(dot([0xffff_ffff, 0x8080_8080, 0]), 4 * 255 * -128);
         assert_eq!(dot([0xc803_0201, 0xff64_0a01, 0]), 1 + 20 + 300 - 200);
         assert_eq!(dot([1, 1, 0x7fff_ffff]), i32::MIN);
+        let signed = lane(machine, [0xc803_80ff, 0xff64_8001, 5], |[a, b, sum]| a.dot_signed_bytes(b, sum));
+        assert_eq!(signed, -1 + 128 * 128 + 300 + 56 + 5);
     }
 }
 

@@ -1,7 +1,7 @@
 use tensmith_kernel::{Module, verify};
 use tensmith_target::Machine;
 
-const EXAMPLE: &str = r#"machine index_bytes 8 lanes 8 registers 16 fused_multiply_add true masked_memory true bf16_dot false byte_dot false heap libc
+const EXAMPLE: &str = r#"machine index_bytes 8 lanes 8 registers 16 fused_multiply_add true masked_memory true bf16_dot false byte_dot false signed_dot false lane_operands false heap libc
 globals 16
 data 00ff10
 

@@ -2,7 +2,7 @@
 
 use tensmith_kernel::abi;
 
-use super::api::STATUSES;
+use super::api::{PORTABLE, STATUSES};
 use super::{Cpu, Name};
 use crate::{Manifest, TensorInfo};
 
@@ -13,7 +13,8 @@ const LONGEST: usize = 200;
 pub fn header(manifest: &Manifest, name: &Name) -> String {
     let statuses = STATUSES.iter().map(|(code, constant, text)| format!("{constant} = {code}, /* {text} */"));
     let types = abi::ELEMENT_TYPES.iter().map(|(code, name, _)| format!("{} = {code},", name.to_uppercase()));
-    let cpus = Cpu::ALL.iter().map(|cpu| format!("CPU_{} = {},", cpu.name().to_uppercase(), cpu.code()));
+    let cpus = Cpu::ALL.iter().map(|cpu| (cpu.name(), cpu.code())).chain([PORTABLE]);
+    let cpus = cpus.map(|(name, code)| format!("CPU_{} = {code},", name.to_uppercase()));
     let mut signature = list("Inputs", &manifest.inputs) + &list("Outputs", &manifest.outputs);
     if !manifest.state.is_empty() {
         signature += &list("State", &manifest.state);

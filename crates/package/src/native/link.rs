@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use tensmith_codegen::{Object, Symbol, Target};
 
-use super::{Cpu, Variant};
+use super::Variant;
 
 /// The symbol at which embedded weights start.
 pub const EMBEDDED_WEIGHTS: &str = "embedded.weights";
 
 /// The symbol by which the C API knows one of a variant's exports.
-pub fn variant_symbol(cpu: Cpu, export: &str) -> String {
-    format!("{}.{export}", cpu.name())
+pub fn variant_symbol(variant: &str, export: &str) -> String {
+    format!("{variant}.{export}")
 }
 
 /// What a slot of the global offset table holds the address of.
@@ -63,7 +63,7 @@ pub fn link(api: Object, variants: Vec<Variant>) -> Image {
     linker.defined.insert(EMBEDDED_WEIGHTS.into(), Slot::Weights);
     for Variant { cpu, object } in variants {
         for export in linker.append(object, cpu.name()) {
-            linker.defined.insert(variant_symbol(cpu, &export.name), Slot::Text(export.position));
+            linker.defined.insert(variant_symbol(cpu.name(), &export.name), Slot::Text(export.position));
         }
     }
     linker.image.exports = linker.append(api, "api");

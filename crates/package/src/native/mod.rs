@@ -14,7 +14,13 @@ use serde::{Deserialize, Serialize};
 use tensmith_codegen::Object;
 use tensmith_codegen::x86_64::{self, Isa};
 use tensmith_ir::{Error, Result};
+use tensmith_kernel::Module;
+use tensmith_target::Machine;
 use xxhash_rust::xxh3::xxh3_64;
+
+pub use api::portable_api;
+pub(crate) use header::header;
+pub use tensmith_codegen::Os;
 
 use crate::{Content, Manifest, Package, WEIGHTS};
 
@@ -43,7 +49,11 @@ impl Cpu {
         }
     }
 
-    pub fn isa(self) -> Isa {
+    pub fn machine(self) -> Machine {
+        self.isa().machine()
+    }
+
+    fn isa(self) -> Isa {
         match self {
             Self::Avx2 => Isa::Avx2,
             Self::Avx512 => Isa::Avx512,
@@ -158,6 +168,12 @@ pub struct Variant {
     pub object: Object,
 }
 
+impl Variant {
+    pub fn emit(module: &Module, cpu: Cpu, os: Os) -> std::result::Result<Self, tensmith_codegen::Error> {
+        Ok(Self { cpu, object: x86_64::emit(module, cpu.isa(), os)? })
+    }
+}
+
 fn checksum(bytes: &[u8]) -> String {
     format!("{:016x}", xxh3_64(bytes))
 }
@@ -175,8 +191,8 @@ pub fn package(
 ) -> Result<Package> {
     let (name, embedded) = (&options.name, options.embed_weights.then(|| weights.clone()));
     let cpus: Vec<Cpu> = variants.iter().map(|variant| variant.cpu).collect();
-    let front = api::module(&manifest, name, &cpus, embedded.as_ref().map(Content::size));
-    let image = link::link(x86_64::emit(&front, Isa::Baseline).map_err(internal)?, variants);
+    let front = api::module(&manifest, name, Os::Linux, &cpus, embedded.as_ref().map(Content::size));
+    let image = link::link(x86_64::emit(&front, Isa::Baseline, Os::Linux).map_err(internal)?, variants);
 
     let object = object_file::write(&image, embedded.as_ref())?;
     let code = shared_library::write(&image, &name.library(), embedded.as_ref().map(Content::size))?;
@@ -190,7 +206,7 @@ pub fn package(
     let files = vec![
         (name.library(), library),
         (name.object(), object.into()),
-        (name.header(), header::header(&manifest, name).into()),
+        (name.header(), header(&manifest, name).into()),
         (WEIGHTS.into(), weights),
     ];
     Ok(Package { manifest, files })

@@ -7,11 +7,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use tensmith_codegen::uses_dot;
-use tensmith_codegen::x86_64::emit;
 use tensmith_ir::{Graph, Tensor};
 use tensmith_kernel::{Dot, Module};
 use tensmith_package::native::loader::{self, Instance, Model, TensorView};
-use tensmith_package::native::{self, Cpu, Variant};
+use tensmith_package::native::{self, Cpu, Os, Variant};
 use tensmith_package::{Manifest, Package, Source, Target};
 use tensmith_target::Machine;
 
@@ -45,7 +44,7 @@ pub fn machines(settings: &Settings) -> Result<Vec<Machine>> {
         // For integers it is the same as the one below.
         cpus.retain(|&cpu| cpu != Cpu::Avx512Bf16);
     }
-    Ok(cpus.into_iter().map(|cpu| cpu.isa().machine()).collect())
+    Ok(cpus.into_iter().map(|cpu| cpu.machine()).collect())
 }
 
 /// The lowest processor that has all the dot products of a module that was written for `cpu`.
@@ -62,9 +61,9 @@ fn lower_each(variants: &mut Variants, settings: &Settings, dump: &mut Dump) -> 
         let (first, mut next) = (all.len(), Some(best));
         while let Some(most) = next {
             let mut lowered =
-                variants.lower(&format!("lowering for {}", most.name()), &most.isa().machine(), dump)?;
+                variants.lower(&format!("lowering for {}", most.name()), &most.machine(), dump)?;
             let cpu = if settings.cpu == Some(most) { most } else { lowest_for(&lowered.module, most) };
-            lowered.module.machine = cpu.isa().machine();
+            lowered.module.machine = cpu.machine();
             all.insert(first, (cpu, lowered));
             next = cpu.below().filter(|_| settings.target == Target::X86_64);
         }
@@ -76,7 +75,7 @@ pub fn build(graph: &Graph, source: Source, settings: &Settings, dump: &mut Dump
     let (mut variants, mut objects) = (Variants::new(graph, settings.lowering), Vec::new());
     for (cpu, lowered) in lower_each(&mut variants, settings, dump)? {
         variants.keep(cpu.name(), &lowered);
-        objects.push(Variant { cpu, object: emit(&lowered.module, cpu.isa())? });
+        objects.push(Variant::emit(&lowered.module, cpu, Os::Linux)?);
     }
     variants.package(settings.target, source, |manifest, weights| {
         Ok(native::package(manifest, objects, weights, &settings.library)?)

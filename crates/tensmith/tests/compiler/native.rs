@@ -3,11 +3,10 @@
 use std::io::Write;
 use std::sync::Once;
 
-use tensmith_codegen::x86_64::emit;
 use tensmith_ir::{Error, Graph, Result, Tensor};
 use tensmith_lower::{Placement, lower};
 use tensmith_package::native::loader::{self, Instance, Model, Progress, TensorView};
-use tensmith_package::native::{self, Cpu, Variant};
+use tensmith_package::native::{self, Cpu, Os, Variant};
 use tensmith_package::{Content, Manifest, Package, Target, TensorInfo, WEIGHTS};
 
 use crate::case::Case;
@@ -25,7 +24,7 @@ const SETUPS: [(Placement, &[Setup]); 2] = [
 
 pub fn check(case: &Case, graph: &Graph) -> std::result::Result<(), String> {
     for cpu in cpus().into_iter().filter(|cpu| is_chosen(cpu.name())) {
-        let machine = cpu.isa().machine();
+        let machine = cpu.machine();
         if machine.byte_dot
             && lower(graph, &machine, Placement::Shared).is_ok_and(|it| is_redundant(&it.module))
         {
@@ -59,8 +58,9 @@ fn cpus() -> Vec<Cpu> {
 }
 
 fn package(graph: &Graph, cpu: Cpu, placement: Placement) -> Result<Package> {
-    let program = lower(graph, &cpu.isa().machine(), placement)?;
-    let object = emit(&program.module, cpu.isa()).map_err(|error| Error::internal(error.to_string()))?;
+    let program = lower(graph, &cpu.machine(), placement)?;
+    let variant =
+        Variant::emit(&program.module, cpu, Os::Linux).map_err(|error| Error::internal(error.to_string()))?;
     // A run needs only their counts.
     let unnamed = |count| {
         vec![TensorInfo { name: String::new(), element_type: "bool".into(), dims: Vec::new() }; count]
@@ -71,7 +71,7 @@ fn package(graph: &Graph, cpu: Cpu, placement: Placement) -> Result<Package> {
         ..Manifest::new(Target::Native)
     };
     let weights = Content::streamed(program.weights.size(), move |file| program.weights.write_to(file));
-    native::package(manifest, vec![Variant { cpu, object }], weights, &native::Options::default())
+    native::package(manifest, vec![variant], weights, &native::Options::default())
 }
 
 fn check_setup(

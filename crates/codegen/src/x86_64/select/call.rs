@@ -1,98 +1,35 @@
-//! Calls, and the instructions whose registers are fixed.
+//! Calls to outside code, and what else only a process can do.
 
 use iced_x86::Mnemonic::*;
-use tensmith_kernel::abi::ALIGNMENT;
-use tensmith_kernel::{Atomic, Import, Inst, Native, Value};
+use tensmith_kernel::{Atomic, Inst, Native};
 
-use super::{Reg, Selector, Source};
+use super::{Reg, Selector};
+use crate::Os;
+use crate::native::program::Role;
 use crate::x86_64::Isa;
-use crate::x86_64::instruction::{Address, Base, Instruction, Line, Operand, Prefix};
-use crate::x86_64::program::{Fixed, Home, Node, Role, Var};
-use crate::x86_64::register::{Argument, R11, RAX, RBX, RCX, RDX, Register, Registers, Width, arguments};
+use crate::x86_64::instruction::{Address, Instruction, Line, Operand, Prefix};
+use crate::x86_64::register::{Argument, R11, RAX, RBX, RCX, RDX, Width, arguments, windows_argument};
 
 impl Selector<'_> {
-    /// Code that takes and gives values in these registers, and may change them and `others`.
-    pub(super) fn in_registers(
-        &mut self,
-        inputs: &[(Register, Var)],
-        lines: Vec<Line>,
-        others: &[Register],
-        output: Register,
-        width: Width,
-    ) -> Reg {
-        let clobbers =
-            inputs.iter().map(|input| input.0).chain(others.iter().copied()).chain([output]).collect();
-        let inputs = inputs.iter().map(|&(register, var)| (Argument::Register(register), var)).collect();
-        let result = self.fresh(width);
-        self.nodes.push(Node::Fixed(Fixed { inputs, lines, clobbers, result: Some((output, result.var)) }));
-        result
-    }
-
-    /// `target` is the address of outside code, for lines that call it through `r11`.
-    fn invoke(
-        &mut self,
-        target: Option<Reg>,
-        regs: &[Reg],
-        lines: Vec<Line>,
-        result: Option<Width>,
-    ) -> Option<Reg> {
-        let places =
-            arguments(regs.iter().map(|reg| reg.width)).into_iter().zip(regs.iter().map(|reg| reg.var));
-        let inputs = places.chain(target.map(|target| (Argument::Register(R11), target.var))).collect();
-        let reg = result.map(|width| self.fresh(width));
-        let result = reg.map(|reg| (Register::of_result(reg.width), reg.var));
-        self.nodes.push(Node::Fixed(Fixed { inputs, lines, clobbers: Registers::VOLATILE, result }));
-        reg
-    }
-
-    /// Its operands, and the width of its result.
-    fn signature(&mut self, inst: &Inst) -> (Vec<Reg>, Option<Width>) {
-        let regs = inst.operands.iter().map(|&operand| self.reg(operand)).collect();
-        (regs, inst.results.first().map(|&result| self.width(result)))
-    }
-
-    pub(super) fn call(&mut self, callee: usize, inst: &Inst) -> Option<Reg> {
-        self.image.reach(callee);
-        let (regs, result) = self.signature(inst);
-        self.invoke(None, &regs, vec![Line::Call(callee)], result)
-    }
-
-    fn call_outside(&mut self, target: Reg, regs: &[Reg], result: Option<Width>) -> Option<Reg> {
+    pub(super) fn call_outside(&mut self, target: Reg, regs: &[Reg], result: Option<Width>) -> Option<Reg> {
         // Code without AVX is slow while the upper halves are in use.
         let mut lines = Vec::from_iter((self.isa != Isa::Baseline).then(|| Line::new(Vzeroupper, &[])));
-        // A variadic function reads the number of its float arguments here.
-        lines.push(Line::new(Xor, &[Operand::Register(RAX, Width::Dword); 2]));
+        let widths = regs.iter().map(|reg| reg.width);
+        let mut places = if self.os == Os::Windows {
+            widths.enumerate().map(|(position, width)| windows_argument(position, width)).collect()
+        } else {
+            // A variadic function reads the number of its float arguments here.
+            lines.push(Line::new(Xor, &[Operand::Register(RAX, Width::Dword); 2]));
+            arguments(widths)
+        };
+        places.push(Argument::Register(R11));
         lines.push(Line::new(Call, &[Operand::Register(R11, Width::Qword)]));
-        self.invoke(Some(target), regs, lines, result)
-    }
-
-    fn symbol(&mut self, name: &str) -> Reg {
-        let slot = Base::Got(self.image.symbol(name));
-        self.at_home(Home::Memory(Address::new(slot, 0)), Width::Qword)
-    }
-
-    pub(super) fn import(&mut self, import: Import, argument: Value) -> Option<Reg> {
-        let (argument, alignment) = (self.reg(argument), ALIGNMENT as i64);
-        if import == Import::Release {
-            let free = self.symbol("free");
-            return self.call_outside(free, &[argument], None);
-        }
-        // C asks for a multiple of the alignment.
-        let padded = self.overwrite(Add, argument, &[Source::Immediate(alignment - 1)]);
-        let bytes = self.overwrite(And, padded, &[Source::Immediate(-alignment)]);
-        let (allocate, alignment) = (self.symbol("aligned_alloc"), self.integer(alignment, Width::Qword));
-        self.call_outside(allocate, &[alignment, bytes], Some(Width::Qword))
+        self.invoke(places, &[regs, &[target]].concat(), lines, result)
     }
 
     pub(super) fn native(&mut self, op: &Native, inst: &Inst) -> Option<Reg> {
         let (regs, result) = self.signature(inst);
         let reg = match op {
-            Native::Symbol(name) => self.symbol(name),
-            Native::Function(function) => {
-                self.image.enter(function.0 as usize);
-                self.at_home(Home::Address(Address::new(Base::Entry(function.0 as usize), 0)), Width::Qword)
-            }
-            Native::Call => return self.call_outside(regs[0], &regs[1..], result),
             Native::Atomic(op) => self.atomic(*op, &regs),
             Native::Spin => {
                 self.push(Pause, &[], Role::Effect);
@@ -111,6 +48,9 @@ impl Selector<'_> {
             Native::Xgetbv => {
                 let first = self.integer(0, Width::Dword).var;
                 self.in_registers(&[(RCX, first)], vec![Line::new(Xgetbv, &[])], &[RDX], RAX, Width::Dword)
+            }
+            Native::Symbol(_) | Native::Function(_) | Native::Call => {
+                unreachable!("all processors share {op:?}")
             }
         };
         result.map(|_| reg)

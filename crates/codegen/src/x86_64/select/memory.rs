@@ -1,36 +1,16 @@
-//! Addresses, loads and stores, and the copies and fills that are written out.
+//! Addresses, loads and stores.
 
 use iced_x86::Mnemonic::*;
-use tensmith_kernel::{self as kernel, Access, Binary, Compare, Function, Inst, Op, Sign, Type, Value};
+use tensmith_kernel::{Access, Compare, Op, Sign, Type, Value};
 
 use super::{Reg, Selector, Source};
-use crate::x86_64::instruction::{Address, Base, Condition, Prefix, memory_move};
-use crate::x86_64::program::{If, Node, Role, Var};
+use crate::native::program::{If, Node, Role, Var};
+use crate::native::select::MOST_DISPLACEMENT;
+use crate::x86_64::instruction::{Address, Base, Condition, Prefix};
 use crate::x86_64::register::{Class, Width};
-use crate::x86_64::{Isa, bulk};
 
-/// The most stores that replace a copy or a fill.
-const UNROLLED_STORES: usize = 16;
-/// Constants up to this are added to displacements, which leaves room to add more.
-const MOST_DISPLACEMENT: u64 = 1 << 30;
 /// What a vector's first lanes are moved in, with the number of lanes.
 const PIECES: [(usize, Width); 3] = [(4, Width::Xmm), (2, Width::Double), (1, Width::Single)];
-
-/// Whether each value has a use other than as an address.
-pub(super) fn computed_values(function: &Function) -> Vec<bool> {
-    fn mark(block: &kernel::Block, is_computed: &mut [bool]) {
-        for inst in &block.insts {
-            let addresses = usize::from(matches!(inst.op, Op::Load { .. } | Op::Store { .. } | Op::Prefetch));
-            inst.operands[addresses..].iter().for_each(|operand| is_computed[operand.index()] = true);
-            inst.blocks.iter().for_each(|inner| mark(inner, is_computed));
-        }
-        block.results.iter().for_each(|result| is_computed[result.index()] = true);
-    }
-
-    let mut is_computed = vec![false; function.values.len()];
-    mark(&function.body, &mut is_computed);
-    is_computed
-}
 
 impl Selector<'_> {
     pub(super) fn address(&mut self, value: Value, offset: u32) -> Address<Var> {
@@ -41,11 +21,8 @@ impl Selector<'_> {
         let mut displacement = offset as i32;
         let mut base = self.without_constants(value, &mut displacement);
         let mut index = None;
-        if let Some((Op::Binary(Binary::Add), &[a, b])) = self.definition(base)
-            && self.is_in_this_loop(base)
-            && !self.is_computed[base.index()]
-        {
-            let [a, b] = [a, b].map(|term| self.without_constants(term, &mut displacement));
+        if let Some(terms) = self.address_terms(base) {
+            let [a, b] = terms.map(|term| self.without_constants(term, &mut displacement));
             let (a, b) = if self.scaled(a).1 > 1 { (b, a) } else { (a, b) };
             let (b, scale) = self.scaled(b);
             (base, index) = (a, Some((self.reg(b).var, scale)));
@@ -56,53 +33,6 @@ impl Selector<'_> {
             }
             _ => Address { index, ..Address::at(self.reg(base).var, displacement) },
         }
-    }
-
-    /// What was computed outside a loop takes one register in it, and its terms would take two.
-    fn is_in_this_loop(&self, value: Value) -> bool {
-        self.definitions[value.index()].is_some_and(|(_, depth)| depth == self.loop_depth)
-    }
-
-    /// Moves the constant terms of a sum into a displacement.
-    fn without_constants(&self, mut value: Value, displacement: &mut i32) -> Value {
-        // Bounded, since each of a long chain's links may be an address.
-        for _ in 0..64 {
-            let Some((Op::Binary(op), &[a, b])) = self.definition(value) else { break };
-            let (rest, term) = match (op, self.function.constant(a), self.function.constant(b)) {
-                (Binary::Add, _, Some(term)) => (a, term),
-                (Binary::Add, Some(term), _) => (b, term),
-                (Binary::Sub, _, Some(term)) => (a, term.wrapping_neg()),
-                _ => break,
-            };
-            let sum = term.saturating_add((*displacement).into());
-            if sum.unsigned_abs() > MOST_DISPLACEMENT {
-                break;
-            }
-            (value, *displacement) = (rest, sum as i32);
-        }
-        value
-    }
-
-    /// As an index and its scale.
-    fn scaled(&self, value: Value) -> (Value, u8) {
-        match self.definition(value) {
-            Some((Op::Binary(op), &[a, b])) if self.is_in_this_loop(value) => {
-                match (op, self.function.constant(b)) {
-                    (Binary::Mul, Some(scale @ (2 | 4 | 8))) => (a, scale as u8),
-                    (Binary::ShiftLeft, Some(count @ 1..=3)) => (a, 1 << count),
-                    _ => (value, 1),
-                }
-            }
-            _ => (value, 1),
-        }
-    }
-
-    fn load_whole(&mut self, address: Address<Var>, width: Width) -> Reg {
-        self.define(memory_move(width), width, &[address.holding(width)])
-    }
-
-    pub(super) fn store_whole(&mut self, address: Address<Var>, value: Reg) {
-        self.push(memory_move(value.width), &[address.holding(value.width), value.into()], Role::Effect);
     }
 
     pub(super) fn load(&mut self, access: Access, offset: u32, operands: &[Value], ty: Type) -> Reg {
@@ -168,7 +98,7 @@ impl Selector<'_> {
         if let Some(count) = self.constant_count(count) {
             return self.constant_mask(((1u32 << count) - 1) as u16);
         }
-        if let Some(&(_, mask)) = self.masks.iter().rev().find(|known| known.0 == count) {
+        if let Some(mask) = self.recall(count, Width::of(Type::Mask, self.isa)) {
             return mask;
         }
         let (wanted, lanes) = (self.reg(count), self.lanes() as i32);
@@ -178,8 +108,7 @@ impl Selector<'_> {
         let limit = self.splat(clamped.at(Width::Dword));
         let numbers = self.pooled((0..lanes).flat_map(i32::to_le_bytes).collect(), self.vector());
         let mask = self.compare_integer_lanes(Compare::Less, numbers, limit);
-        self.masks.push((count, mask));
-        mask
+        self.remember(count, mask)
     }
 
     fn load_partial(&mut self, address: Address<Var>, count: Value) -> Reg {
@@ -242,35 +171,5 @@ impl Selector<'_> {
                 }));
             }
         }
-    }
-
-    /// A `Copy` or a `Fill`. The shortest were expanded when the module was legalised.
-    pub(super) fn bulk(&mut self, inst: &Inst) {
-        if self.unroll_bulk(inst).is_none() {
-            self.call(self.image.bulk + if inst.op == Op::Copy { bulk::COPY } else { bulk::FILL }, inst);
-        }
-    }
-
-    fn unroll_bulk(&mut self, inst: &Inst) -> Option<()> {
-        let (to, source) = (inst.operands[0], inst.operands[1]);
-        let bytes = usize::try_from(self.function.constant(inst.operands[2])?).ok()?;
-        let width = [self.vector(), Width::Ymm].into_iter().find(|width| width.bytes() <= bytes)?;
-        let byte = if inst.op == Op::Fill { Some(self.function.constant(source)? as u8) } else { None };
-        if self.isa == Isa::Baseline || bytes > UNROLLED_STORES * width.bytes() {
-            return None;
-        }
-        for position in (0..bytes).step_by(width.bytes()) {
-            let offset = position.min(bytes - width.bytes()) as u32;
-            let value = match byte {
-                Some(byte) => self.float_bits(i32::from_le_bytes([byte; 4]).into(), width),
-                None => {
-                    let address = self.address(source, offset);
-                    self.load_whole(address, width)
-                }
-            };
-            let address = self.address(to, offset);
-            self.store_whole(address, value);
-        }
-        Some(())
     }
 }

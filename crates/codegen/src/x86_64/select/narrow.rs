@@ -4,12 +4,10 @@ use iced_x86::Mnemonic::*;
 use tensmith_kernel::{Sign, Value};
 
 use super::{Reg, Selector, Source};
+use crate::native::program::{Role, Var};
+use crate::native::select::widening_shuffle;
 use crate::x86_64::instruction::{Address, Extent, Prefix};
-use crate::x86_64::program::{Role, Var};
 use crate::x86_64::register::Width;
-
-/// In the control of a byte shuffle, it gives 0.
-const ZERO: u8 = 0x80;
 
 /// The part of a vector register that has this many bytes.
 fn part(bytes: usize) -> Width {
@@ -74,10 +72,7 @@ impl Selector<'_> {
     }
 
     pub(super) fn widen_pair(&mut self, vector: Reg, upper: bool, sign: Sign) -> Reg {
-        // A signed byte goes to the top of its half, and a shift brings it down.
-        let filled = usize::from(sign == Sign::Signed);
-        let source = |byte: usize| (byte / 4 * 4 + 2 * usize::from(upper) + byte % 4 / 2) as u8;
-        let spread = self.shuffle(vector, |byte| if byte % 2 == filled { source(byte) } else { ZERO });
+        let spread = self.shuffle(vector, widening_shuffle(upper, sign));
         match sign {
             Sign::Unsigned => spread,
             Sign::Signed => self.define(Vpsraw, spread.width, &[spread.into(), Source::Immediate(8)]),

@@ -58,7 +58,7 @@ impl Api<'_> {
     }
 
     fn export_lifecycle(&self, unload: FunctionId) {
-        let pool = Pool::new(&self.module);
+        let pool = Pool::new(&self.module, self.system);
         let destroy = self.export("destroy", |f| {
             let instance = Record(f.parameter(Type::Index));
             f.return_if(instance.is_null(), None);

@@ -13,10 +13,12 @@ mod weights;
 
 use tensmith_codegen::x86_64::Isa;
 use tensmith_kernel::{Emitter, FunctionId, Module, ModuleBuilder, Type, Val, abi};
+use tensmith_target::Machine;
 
 use super::link::variant_symbol;
-use super::{Cpu, Name};
+use super::{Cpu, Name, Os};
 use crate::Manifest;
+use system::System;
 
 pub const INVALID_ARGUMENT: i32 = 8;
 pub const UNSUPPORTED_CPU: i32 = 9;
@@ -49,22 +51,47 @@ pub const STATUSES: [(i32, &str, &str); 13] = [
 /// for tensmith's own profiles, and is not in the header.
 pub const PROFILE_STEP: &str = "private_step";
 
+/// The name and the code of the one variant of a package in C.
+pub const PORTABLE: (&str, usize) = ("portable", 100);
+
 struct Api<'a> {
     module: ModuleBuilder,
     name: &'a Name,
-    /// In ascending order.
-    cpus: &'a [Cpu],
+    system: &'a dyn System,
+    /// Their names and codes, from the slowest up.
+    variants: &'a [(&'a str, usize)],
+    /// For each variant, whether it can run.
+    supports: &'a dyn Fn(&Emitter) -> Vec<Val<'_>>,
 }
 
-pub fn module(manifest: &Manifest, name: &Name, cpus: &[Cpu], embedded_bytes: Option<u64>) -> Module {
-    let api = Api { module: ModuleBuilder::new(Isa::Baseline.machine()), name, cpus };
-    api.export_descriptions(manifest);
-    let unload = api.export_weights(embedded_bytes);
-    api.export_instances(manifest, unload);
-    api.module.finish()
+/// `cpus` are in ascending order.
+pub fn module(manifest: &Manifest, name: &Name, os: Os, cpus: &[Cpu], embedded_bytes: Option<u64>) -> Module {
+    let variants: Vec<_> = cpus.iter().map(|cpu| (cpu.name(), cpu.code())).collect();
+    let (module, system) = (ModuleBuilder::new(Isa::Baseline.machine()), system::of(os));
+    Api { module, name, system, variants: &variants, supports: &|f| processor::supports(f, cpus) }
+        .finish(manifest, embedded_bytes)
+}
+
+/// The same for a package in C, which has one variant and brings its own system.
+pub fn portable_api(
+    manifest: &Manifest,
+    name: &Name,
+    machine: Machine,
+    embedded_bytes: Option<u64>,
+) -> Module {
+    let (module, system) = (ModuleBuilder::new(machine), &system::Portable);
+    Api { module, name, system, variants: &[PORTABLE], supports: &|f| vec![f.boolean(true)] }
+        .finish(manifest, embedded_bytes)
 }
 
 impl Api<'_> {
+    fn finish(self, manifest: &Manifest, embedded_bytes: Option<u64>) -> Module {
+        self.export_descriptions(manifest);
+        let unload = self.export_weights(embedded_bytes);
+        self.export_instances(manifest, unload);
+        self.module.finish()
+    }
+
     fn export(&self, name: &str, body: impl FnOnce(&Emitter) -> Option<Val<'_>>) -> FunctionId {
         let function = self.module.function(name, body);
         self.module.export(&self.name.symbol(name), function);
@@ -73,9 +100,10 @@ impl Api<'_> {
 
     /// The address of an export of the variant whose code is `cpu`.
     fn variant<'e>(&self, cpu: Val<'e>, export: &str) -> Val<'e> {
-        let address = |each: Cpu| cpu.emitter().symbol(&variant_symbol(each, export));
-        let others = self.cpus[1..].iter();
-        others.fold(address(self.cpus[0]), |rest, &each| cpu.eq(each.code()).select(address(each), rest))
+        let address = |name| cpu.emitter().symbol(&variant_symbol(name, export));
+        let others = self.variants[1..].iter();
+        others
+            .fold(address(self.variants[0].0), |rest, &(name, code)| cpu.eq(code).select(address(name), rest))
     }
 }
 

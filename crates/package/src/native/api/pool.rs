@@ -7,7 +7,7 @@
 use tensmith_kernel::{FunctionId, ModuleBuilder, Type, Val, abi};
 
 use super::record::{self, Field, Record};
-use super::system::{self, Monitor};
+use super::system::{Action, MONITOR_BYTES, System};
 use super::{NO_THREAD, leave_if, status};
 
 /// How often a thread looks into its mailbox before it sleeps: for some tenths of a millisecond.
@@ -16,7 +16,7 @@ const SPINS_BEFORE_SLEEP: usize = 1 << 14;
 const SPINS_BEFORE_YIELD: usize = 1 << 9;
 
 /// Each part of a pool has two cache lines to itself: its own fields, the monitor, and then the mailboxes.
-const PART_BYTES: usize = Monitor::BYTES;
+const PART_BYTES: usize = MONITOR_BYTES;
 
 /// Not 0 if a thread may be asleep. It changes only under the monitor's lock.
 const SLEEPERS: Field = Field(0);
@@ -45,13 +45,23 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub fn new(module: &ModuleBuilder) -> Self {
-        Self { create: create(module), destroy: destroy(module), parallel_for: parallel_for(module) }
+    pub fn new(module: &ModuleBuilder, system: &dyn System) -> Self {
+        Self {
+            create: create(module, system),
+            destroy: destroy(module, system),
+            parallel_for: parallel_for(module, system),
+        }
     }
 }
 
-fn monitor(pool: Record<'_>) -> Monitor<'_> {
-    Monitor(pool.0 + PART_BYTES)
+fn monitor(system: &dyn System, pool: Record<'_>, action: Action) {
+    system.monitor(action, pool.0 + PART_BYTES);
+}
+
+fn locked(system: &dyn System, pool: Record<'_>, body: impl FnOnce()) {
+    monitor(system, pool, Action::Lock);
+    body();
+    monitor(system, pool, Action::Unlock);
 }
 
 /// Visits the mailboxes of the threads from 1 to just below `count`, with their numbers.
@@ -69,7 +79,7 @@ fn take_offer(mailbox: Record<'_>) -> Val<'_> {
 
 /// A thread sets [`SLEEPERS`] before its last look at its mailbox, and this reads it after making the offers. So
 /// either the thread sees its offer, or it is woken.
-fn offer<'e>(pool: Record<'e>, count: Val<'e>, task: Val<'e>, argument: Val<'e>) {
+fn offer<'e>(system: &dyn System, pool: Record<'e>, count: Val<'e>, task: Val<'e>, argument: Val<'e>) {
     for_each_mailbox(pool, count, |mailbox, _| {
         mailbox.set(TASK, task);
         mailbox.set(ARGUMENT, argument);
@@ -77,33 +87,37 @@ fn offer<'e>(pool: Record<'e>, count: Val<'e>, task: Val<'e>, argument: Val<'e>)
         mailbox.address(OFFER).atomic_store(1);
     });
     count.emitter().when(pool.address(SLEEPERS).atomic_load().ne(0), || {
-        monitor(pool).locked(|| pool.address(SLEEPERS).atomic_store(0));
-        monitor(pool).wake_all();
+        locked(system, pool, || pool.address(SLEEPERS).atomic_store(0));
+        monitor(system, pool, Action::WakeAll);
     });
 }
 
 /// One turn of a loop that waits. `spins` counts the turns, from 1.
-fn spin(spins: Val<'_>) {
+fn spin(system: &dyn System, spins: Val<'_>) {
     let f = spins.emitter();
-    f.if_else((spins & (SPINS_BEFORE_YIELD - 1)).eq(0), || system::yield_processor(f), || f.spin());
+    f.if_else((spins & (SPINS_BEFORE_YIELD - 1)).eq(0), || system.yield_processor(f), || f.spin());
 }
 
-fn parallel_for(module: &ModuleBuilder) -> FunctionId {
+fn parallel_for(module: &ModuleBuilder, system: &dyn System) -> FunctionId {
     module.procedure("parallel_for", |f| {
         let [pool, count, task, argument] = f.parameters();
-        offer(Record(pool), count, task, argument);
+        offer(system, Record(pool), count, task, argument);
         task.run(&[argument, f.index(0)]);
         for_each_mailbox(Record(pool), count, |mailbox, number| {
             let spins = f.var(f.index(1));
-            let wait =
-                || f.while_loop(|| mailbox.address(PENDING).atomic_load().ne(0), || spin(spins.advance(1)));
+            let wait = || {
+                f.while_loop(
+                    || mailbox.address(PENDING).atomic_load().ne(0),
+                    || spin(system, spins.advance(1)),
+                )
+            };
             f.if_else(take_offer(mailbox), || task.run(&[argument, number]), wait);
         });
     })
 }
 
 /// `(mailbox) -> null` is the life of a thread.
-fn serve(module: &ModuleBuilder) -> FunctionId {
+fn serve(module: &ModuleBuilder, system: &dyn System) -> FunctionId {
     module.function("serve", |f| {
         let mailbox = Record(f.parameter(Type::Index));
         let pool = Record(mailbox.get(POOL));
@@ -111,12 +125,12 @@ fn serve(module: &ModuleBuilder) -> FunctionId {
             let spins = f.var(f.index(1));
             f.while_loop(
                 || !is_offered(mailbox) & spins.get().lt(SPINS_BEFORE_SLEEP),
-                || spin(spins.advance(1)),
+                || spin(system, spins.advance(1)),
             );
             f.when(spins.get().eq(SPINS_BEFORE_SLEEP), || {
-                monitor(pool).locked(|| {
+                locked(system, pool, || {
                     pool.address(SLEEPERS).atomic_store(1);
-                    f.when(!is_offered(mailbox), || monitor(pool).wait());
+                    f.when(!is_offered(mailbox), || monitor(system, pool, Action::Wait));
                 });
             });
             f.when(take_offer(mailbox), || {
@@ -130,30 +144,33 @@ fn serve(module: &ModuleBuilder) -> FunctionId {
     })
 }
 
-fn create(module: &ModuleBuilder) -> FunctionId {
-    let serve = serve(module);
+fn create(module: &ModuleBuilder, system: &dyn System) -> FunctionId {
+    let serve = serve(module, system);
     module.function("create_pool", |f| {
         let [threads, result] = f.parameters();
         let pool = Record::allocate(f, (threads + 1) * (PART_BYTES / f.machine().index_bytes));
         leave_if(pool.is_null(), abi::OUT_OF_MEMORY);
-        monitor(pool).initialize();
+        monitor(system, pool, Action::Create);
         result.store(0, pool.0);
         for_each_mailbox(pool, threads, |mailbox, number| {
             mailbox.set(NUMBER, number);
             mailbox.set(POOL, pool.0);
-            leave_if(!system::start_thread(mailbox.address(THREAD), serve, mailbox.0), NO_THREAD);
+            leave_if(
+                !system.start_thread(mailbox.address(THREAD), f.address_of(serve), mailbox.0),
+                NO_THREAD,
+            );
             pool.set(THREADS, number + 1);
         });
         Some(status(f, abi::DONE))
     })
 }
 
-fn destroy(module: &ModuleBuilder) -> FunctionId {
+fn destroy(module: &ModuleBuilder, system: &dyn System) -> FunctionId {
     module.procedure("destroy_pool", |f| {
         let pool = Record(f.parameter(Type::Index));
-        offer(pool, pool.get(THREADS), f.index(0), f.index(0));
-        for_each_mailbox(pool, pool.get(THREADS), |mailbox, _| system::join_thread(mailbox.get(THREAD)));
-        monitor(pool).destroy();
+        offer(system, pool, pool.get(THREADS), f.index(0), f.index(0));
+        for_each_mailbox(pool, pool.get(THREADS), |mailbox, _| system.join_thread(mailbox.get(THREAD)));
+        monitor(system, pool, Action::Destroy);
         record::release(pool.0);
     })
 }

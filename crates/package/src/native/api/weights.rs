@@ -5,7 +5,7 @@ use tensmith_kernel::{FunctionId, Type, Val, abi};
 
 use super::record::{self, Field, Record};
 use super::system::Mapping;
-use super::{Api, INVALID_ARGUMENT, UNREADABLE_WEIGHTS, UNSUPPORTED_CPU, leave_if, processor};
+use super::{Api, INVALID_ARGUMENT, UNREADABLE_WEIGHTS, UNSUPPORTED_CPU, leave_if};
 use crate::native::link::EMBEDDED_WEIGHTS;
 
 /// The caller, until it unloads them, and each instance.
@@ -31,7 +31,7 @@ impl Api<'_> {
             let weights = Record(f.parameter(Type::Index));
             f.return_if(weights.is_null(), None);
             f.return_if(weights.address(USERS).atomic_add(-1).ne(1), None);
-            f.when(weights.get(IS_MAPPED).ne(0), || mapping(weights).close());
+            f.when(weights.get(IS_MAPPED).ne(0), || self.system.unmap(mapping(weights)));
             [weights.get(COPY), weights.get(DERIVED), weights.0].into_iter().for_each(record::release);
             None
         });
@@ -48,16 +48,16 @@ impl Api<'_> {
             });
             leave_if(result.eq(0), INVALID_ARGUMENT);
             result.store(0, f.index(0));
-            let file = Mapping::of_file(path);
+            let file = self.system.map_file(path);
             leave_if(file.bytes.eq(0), abi::FOREIGN_WEIGHTS);
             leave_if(file.address.eq(0), UNREADABLE_WEIGHTS);
             let outcome = f.call(load_bytes, &[file.address, file.bytes, options, result]);
             let adopt = || {
                 Record(result.load(Type::Index, 0)).set(IS_MAPPED, 1);
                 // What the derived weights were made from is not read again.
-                file.forget();
+                self.system.forget(file);
             };
-            f.if_else(outcome.eq(abi::DONE), adopt, || file.close());
+            f.if_else(outcome.eq(abi::DONE), adopt, || self.system.unmap(file));
             Some(outcome)
         });
         self.export("cpu", |f| {
@@ -95,9 +95,9 @@ impl Api<'_> {
     /// The code of the best variant that can run and that is `wanted`, as all are for 0. Failing that, 0.
     fn choose<'e>(&self, wanted: Val<'e>) -> Val<'e> {
         let f = wanted.emitter();
-        let candidates = self.cpus.iter().zip(processor::supports(f, self.cpus));
-        candidates.fold(f.index(0), |lower, (cpu, can_run)| {
-            (can_run & (wanted.eq(0) | wanted.eq(cpu.code()))).select(f.index(cpu.code()), lower)
+        let candidates = self.variants.iter().zip((self.supports)(f));
+        candidates.fold(f.index(0), |lower, (&(_, code), can_run)| {
+            (can_run & (wanted.eq(0) | wanted.eq(code))).select(f.index(code), lower)
         })
     }
 

@@ -1,7 +1,6 @@
 //! A function as a tree of instructions over variables, each of which is defined once.
 
-use super::Isa;
-use super::forms;
+use super::Architecture;
 use super::instruction::{Address, Condition, Instruction, Line};
 use super::register::{Argument, Register, Registers, Width};
 
@@ -35,6 +34,8 @@ pub struct Variable {
     /// All that must be moved to keep it.
     pub width: Width,
     pub home: Home,
+    /// It may be in no other register. Only the result of a [`Role::Define`] can be restricted.
+    pub allowed: Registers,
 }
 
 /// What an instruction does with its first operand. It only reads the others.
@@ -51,12 +52,12 @@ pub enum Role {
 }
 
 #[derive(Clone, Debug)]
-pub struct Plain {
-    pub instruction: Instruction<Var>,
+pub struct Plain<M> {
+    pub instruction: Instruction<M, Var>,
     pub role: Role,
 }
 
-impl Plain {
+impl<M: Copy> Plain<M> {
     pub fn first_source(&self) -> usize {
         usize::from(self.role == Role::Define)
     }
@@ -73,55 +74,55 @@ impl Plain {
         }
     }
 
-    pub fn is_encodable(&self, isa: Isa) -> bool {
+    pub fn is_encodable(&self, isa: impl Architecture<Mnemonic = M>) -> bool {
         let has_destination = self.result().is_none() || self.instruction.operands[0].register().is_some();
-        has_destination && forms::exists(&self.instruction, isa)
+        has_destination && isa.takes_memory(&self.instruction)
     }
 
-    pub fn variants(&self) -> impl Iterator<Item = Self> {
-        self.instruction.variants().into_iter().map(|instruction| Self { instruction, role: self.role })
+    pub fn variants<A: Architecture<Mnemonic = M>>(&self) -> impl Iterator<Item = Self> {
+        A::variants(&self.instruction).into_iter().map(|instruction| Self { instruction, role: self.role })
     }
 }
 
 /// A call, or other code whose registers are given. It may touch any memory.
 #[derive(Clone, Debug)]
-pub struct Fixed {
+pub struct Fixed<M> {
     pub inputs: Vec<(Argument, Var)>,
-    pub lines: Vec<Line>,
+    pub lines: Vec<Line<M>>,
     /// Every register that it uses, those of the inputs and of the result too.
     pub clobbers: Registers,
     pub result: Option<(Register, Var)>,
 }
 
 #[derive(Clone, Debug)]
-pub struct If {
+pub struct If<M> {
     pub condition: Condition,
-    pub arms: [Block; 2],
+    pub arms: [Block<M>; 2],
     pub results: Vec<Var>,
 }
 
 #[derive(Clone, Debug)]
-pub struct Loop {
+pub struct Loop<M> {
     pub inputs: Vec<Var>,
     pub parameters: Vec<Var>,
-    pub body: Block,
+    pub body: Block<M>,
     /// Of the flags at the body's end: whether it runs again.
     pub condition: Condition,
     pub results: Vec<Var>,
 }
 
 #[derive(Clone, Debug)]
-pub enum Node {
-    Plain(Plain),
-    Fixed(Fixed),
-    If(If),
-    Loop(Loop),
+pub enum Node<M> {
+    Plain(Plain<M>),
+    Fixed(Fixed<M>),
+    If(If<M>),
+    Loop(Loop<M>),
     /// At once if there is no condition.
     Return(Option<Condition>, Option<Var>),
 }
 
-impl Node {
-    pub fn blocks_mut(&mut self) -> &mut [Block] {
+impl<M: Copy> Node<M> {
+    pub fn blocks_mut(&mut self) -> &mut [Block<M>] {
         match self {
             Self::If(branch) => &mut branch.arms,
             Self::Loop(repeat) => std::slice::from_mut(&mut repeat.body),
@@ -148,23 +149,23 @@ impl Node {
     }
 }
 
-#[derive(Clone, Debug, Default)]
-pub struct Block {
-    pub nodes: Vec<Node>,
+#[derive(Clone, Debug)]
+pub struct Block<M> {
+    pub nodes: Vec<Node<M>>,
     pub yields: Vec<Var>,
 }
 
-impl Block {
+impl<M: Copy> Block<M> {
     pub fn for_each_use(&self, visit: &mut impl FnMut(Var)) {
         self.nodes.iter().for_each(|node| node.for_each_use(visit));
         self.yields.iter().copied().for_each(visit);
     }
 }
 
-pub struct Program {
+pub struct Program<M> {
     pub variables: Vec<Variable>,
     /// Those that arrive in registers.
     pub parameters: Vec<(Register, Var)>,
     /// It ends with a return.
-    pub body: Block,
+    pub body: Block<M>,
 }

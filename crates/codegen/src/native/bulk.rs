@@ -2,7 +2,7 @@
 
 use tensmith_kernel::{Access, Emitter, Function, ModuleBuilder, Native, Op, Sign, Type, Val};
 
-use super::Isa;
+use super::BackEnd;
 
 pub const COPY: usize = 0;
 pub const FILL: usize = 1;
@@ -10,7 +10,7 @@ pub const FILL: usize = 1;
 /// Beyond this the C library is faster, since it aligns its stores and knows when the string instructions pay.
 const MOST_LOOPED_BYTES: usize = 1024;
 
-pub fn functions(isa: Isa) -> Vec<Function> {
+pub fn functions(isa: impl BackEnd) -> Vec<Function> {
     let builder = ModuleBuilder::new(isa.machine());
     builder.procedure("copy_bytes", |f| {
         let [to, from, bytes] = f.parameters();
@@ -30,14 +30,14 @@ pub fn functions(isa: Isa) -> Vec<Function> {
 
 /// Covers the range with the widest stores that fit in it. The last overlaps the one before.
 fn cover<'e>(
-    isa: Isa,
+    isa: impl BackEnd,
     library: &str,
     arguments: [Val<'e>; 3],
     value: impl Fn(Access, Type, Val<'e>) -> Val<'e>,
 ) {
     let [to, _, bytes] = arguments;
     let f = to.emitter();
-    let is_long = if isa == Isa::Baseline { f.boolean(true) } else { bytes.gt(MOST_LOOPED_BYTES) };
+    let is_long = if isa.has_vectors() { bytes.gt(MOST_LOOPED_BYTES) } else { f.boolean(true) };
     let widths = [
         (f.machine().vector_bytes(), Access::Whole, Type::VecI32),
         (8, Access::Whole, Type::I64),

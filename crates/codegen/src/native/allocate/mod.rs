@@ -12,8 +12,8 @@ mod plain;
 
 use rustc_hash::FxHashMap;
 
-use super::Isa;
-use super::instruction::{Address, Base, Line, Operand, memory_move};
+use super::Architecture;
+use super::instruction::{Address, Base, Line};
 use super::program::{Block, Home, Node, Program, Var, Variable};
 use super::register::{Register, Registers, Width};
 use liveness::{Hint, Liveness, Position};
@@ -33,8 +33,8 @@ pub struct Slot {
 }
 
 /// A function that lacks only its frame.
-pub struct Allocated {
-    pub lines: Vec<Line>,
+pub struct Allocated<M> {
+    pub lines: Vec<Line<M>>,
     /// In order of first position.
     pub slots: Vec<Slot>,
     /// Bytes of arguments that it passes on the stack.
@@ -43,7 +43,7 @@ pub struct Allocated {
     pub clobbered: Registers,
 }
 
-pub fn allocate(program: Program, isa: Isa) -> Allocated {
+pub fn allocate<A: Architecture>(program: Program<A::Mnemonic>, isa: A) -> Allocated<A::Mnemonic> {
     let mut allocator = Allocator {
         isa,
         liveness: Liveness::new(&program, isa),
@@ -98,21 +98,21 @@ struct Scope {
     head: Option<(State, State)>,
 }
 
-enum Item {
-    Line(Line),
+enum Item<M> {
+    Line(Line<M>),
     /// It becomes a store if the variable has a slot.
     Defined(Var, Register),
 }
 
-struct Allocator {
-    isa: Isa,
+struct Allocator<A: Architecture> {
+    isa: A,
     variables: Vec<Variable>,
     liveness: Liveness,
     position: Position,
     scopes: Vec<Scope>,
     state: State,
     flags_are_live: bool,
-    items: Vec<Item>,
+    items: Vec<Item<A::Mnemonic>>,
     labels: usize,
     /// The range in which each slot is in use.
     slots: FxHashMap<Var, (Position, Position)>,
@@ -122,9 +122,9 @@ struct Allocator {
     clobbered: Registers,
 }
 
-impl Allocator {
+impl<A: Architecture> Allocator<A> {
     /// Ends at the position where the block yields.
-    fn contents(&mut self, block: &Block) {
+    fn contents(&mut self, block: &Block<A::Mnemonic>) {
         self.release_dead();
         for node in &block.nodes {
             self.position += 1;
@@ -140,14 +140,14 @@ impl Allocator {
         self.position += 1;
     }
 
-    fn finish(self) -> Allocated {
+    fn finish(self) -> Allocated<A::Mnemonic> {
         let width = |var: Var| self.variables[var.index()].width;
         let lines = self.items.into_iter().filter_map(|item| match item {
             Item::Line(line) => Some(line),
-            Item::Defined(var, register) => self.slots.contains_key(&var).then(|| {
-                let (slot, width) = (Address::new(Base::Slot(var.index()), 0), width(var));
-                Line::new(memory_move(width), &[slot.holding(width), Operand::Register(register, width)])
-            }),
+            Item::Defined(var, register) => self
+                .slots
+                .contains_key(&var)
+                .then(|| A::store(Address::new(Base::Slot(var.index()), 0), register, width(var))),
         });
         let slot =
             |(&var, &(first, last))| Slot { variable: Var::index(var), width: width(var), first, last };
@@ -156,7 +156,7 @@ impl Allocator {
         Allocated { lines: lines.collect(), slots, outgoing: self.outgoing, clobbered: self.clobbered }
     }
 
-    fn emit(&mut self, line: Line) {
+    fn emit(&mut self, line: Line<A::Mnemonic>) {
         self.items.push(Item::Line(line));
     }
 
@@ -171,7 +171,7 @@ impl Allocator {
 
     /// Those that could hold it.
     fn candidates(&self, var: Var) -> Registers {
-        self.width(var).class().registers(self.isa)
+        self.isa.registers(self.width(var).class()) & self.variables[var.index()].allowed
     }
 
     fn define(&mut self, var: Var, register: Register) {
@@ -224,12 +224,10 @@ impl Allocator {
     fn pick(&self, var: Var, free: Registers) -> Option<Register> {
         let crosses_call = self.liveness.crosses_call(var, self.position);
         let free = free & self.candidates(var);
-        let free = if crosses_call { free.preferring(Registers::PRESERVED) } else { free };
+        let free = if crosses_call { free.preferring(A::PRESERVED) } else { free };
         self.destination(var).filter(|&register| free.contains(register)).or_else(|| {
             let awaited = self.heads().next().map(|(kept, carried)| kept.occupied() | carried.occupied());
-            free.preferring(Registers::ALL - awaited.unwrap_or_default())
-                .preferring(Registers::VOLATILE)
-                .first()
+            free.preferring(Registers::ALL - awaited.unwrap_or_default()).preferring(A::VOLATILE).first()
         })
     }
 

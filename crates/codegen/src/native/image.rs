@@ -7,7 +7,7 @@ use tensmith_kernel::Module;
 
 use crate::Error;
 
-/// It leaves room for any pool and text within the reach of a 32-bit displacement.
+/// It leaves room for any pool and text within the 2 GiB that code can address.
 const MOST_BYTES: usize = 1 << 30;
 
 pub struct Image {

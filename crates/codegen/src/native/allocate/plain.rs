@@ -1,25 +1,25 @@
 //! Allocates for one instruction: orders its operands, takes one from memory if that helps, and loads the rest.
 
-use iced_x86::Mnemonic;
-
 use super::Allocator;
 use super::moves::Place;
-use crate::x86_64::instruction::{Address, Base, Extent, Instruction, Line, Operand};
-use crate::x86_64::program::{Home, Plain, Role, Var};
-use crate::x86_64::register::{Register, Registers};
+use crate::native::Architecture;
+use crate::native::instruction::{Address, Base, Extent, Line, Operand};
+use crate::native::program::{Home, Plain, Role, Var};
+use crate::native::register::{Register, Registers};
 
 /// A variant of an instruction, and the same with a variable read from its home.
-struct Plan {
-    plain: Plain,
-    folded: Option<(Var, Plain)>,
+struct Plan<M> {
+    plain: Plain<M>,
+    folded: Option<(Var, Plain<M>)>,
 }
 
-impl Allocator {
-    pub(super) fn plain(&mut self, plain: &Plain) {
-        let is_possible =
-            |variant: &Plain| !variant.instruction.has_memory() || variant.is_encodable(self.isa);
+impl<A: Architecture> Allocator<A> {
+    pub(super) fn plain(&mut self, plain: &Plain<A::Mnemonic>) {
+        let is_possible = |variant: &Plain<A::Mnemonic>| {
+            !variant.instruction.has_memory() || variant.is_encodable(self.isa)
+        };
         let plans =
-            plain.variants().filter(is_possible).map(|plain| Plan { folded: self.fold(&plain), plain });
+            plain.variants::<A>().filter(is_possible).map(|plain| Plan { folded: self.fold(&plain), plain });
         let plan = plans.min_by_key(|plan| self.cost(plan)).expect("a load is folded only where it can be");
         let chosen = match plan.folded {
             Some((var, folded)) if !self.is_worth_loading(var) => {
@@ -66,9 +66,9 @@ impl Allocator {
             match from {
                 Place::Register(first)
                     if first != register
-                        && let Some(lea) = as_lea(&instruction) =>
+                        && let Some(direct) = A::without_overwriting(&instruction) =>
                 {
-                    instruction = lea
+                    instruction = direct
                 }
                 _ => self.transfer(Place::Register(register), from, self.width(result)),
             }
@@ -80,7 +80,7 @@ impl Allocator {
         self.define(result, register);
     }
 
-    fn fold(&self, plain: &Plain) -> Option<(Var, Plain)> {
+    fn fold(&self, plain: &Plain<A::Mnemonic>) -> Option<(Var, Plain<A::Mnemonic>)> {
         if plain.instruction.has_memory() {
             return None;
         }
@@ -108,7 +108,7 @@ impl Allocator {
     }
 
     /// Twice the loads and moves that it needs, and one more if the result will have to move later.
-    fn cost(&self, plan: &Plan) -> usize {
+    fn cost(&self, plan: &Plan<A::Mnemonic>) -> usize {
         let plain = plan.folded.as_ref().map_or(&plan.plain, |folded| &folded.1);
         let loads = plain.sources().filter(|&var| self.state.register(var).is_none()).count();
         let (Role::Overwrite(result), Some(first)) = (plain.role, plain.sources().next()) else {
@@ -130,18 +130,4 @@ impl Allocator {
         (self.candidates(var) - self.state.occupied()).len() > 2
             && self.next_use(var).is_some_and(|next| next <= end)
     }
-}
-
-/// An addition that leaves both of its terms alone.
-fn as_lea(instruction: &Instruction<Register>) -> Option<Instruction<Register>> {
-    let base = instruction.operands[0].register()?;
-    let address = match (instruction.mnemonic, instruction.operands.get(1)?) {
-        (Mnemonic::Add, &Operand::Register(index, _)) => {
-            Address { index: Some((index, 1)), ..Address::at(base, 0) }
-        }
-        (Mnemonic::Add, &Operand::Immediate(term)) => Address::at(base, term.try_into().ok()?),
-        (Mnemonic::Sub, &Operand::Immediate(term)) => Address::at(base, (-term).try_into().ok()?),
-        _ => return None,
-    };
-    Some(Instruction::new(Mnemonic::Lea, &[instruction.operands[0], address.itself()]))
 }

@@ -3,17 +3,18 @@
 use super::liveness::Demand;
 use super::moves::Place;
 use super::{Allocator, EXIT, Item, Scope, State};
-use crate::x86_64::instruction::{Condition, Line};
-use crate::x86_64::program::{Fixed, If, Loop, Var};
-use crate::x86_64::register::{Argument, Class, Register, Registers};
+use crate::native::Architecture;
+use crate::native::instruction::{Condition, Line};
+use crate::native::program::{Fixed, If, Loop, Var};
+use crate::native::register::{Argument, Class, Register, Registers};
 
 /// Registers that are left for loading what a loop reads but cannot keep: a base and an index, or one operand.
 fn spare(class: Class) -> usize {
     if class == Class::General { 2 } else { 1 }
 }
 
-impl Allocator {
-    pub(super) fn fixed(&mut self, fixed: &Fixed) {
+impl<A: Architecture> Allocator<A> {
+    pub(super) fn fixed(&mut self, fixed: &Fixed<A::Mnemonic>) {
         let live: Vec<_> = self.state.iter().filter(|&(_, var)| self.next_use(var).is_some()).collect();
         let (mut threatened, safe): (Vec<_>, Vec<_>) =
             live.into_iter().partition(|held| fixed.clobbers.contains(held.0));
@@ -43,7 +44,7 @@ impl Allocator {
         let (otherwise, width) = (self.label(), self.width(var));
         condition.into_iter().for_each(|condition| self.emit(Line::Jump(Some(!condition), otherwise)));
         self.flags_are_live = false;
-        self.shuffle(&State::EMPTY, [(Place::Register(Register::of_result(width)), var, width)]);
+        self.shuffle(&State::EMPTY, [(Place::Register(A::result(width)), var, width)]);
         self.emit(Line::Jump(None, EXIT));
         self.emit(Line::Label(otherwise));
     }
@@ -94,7 +95,7 @@ impl Allocator {
         }
     }
 
-    pub(super) fn branch(&mut self, branch: &If) {
+    pub(super) fn branch(&mut self, branch: &If<A::Mnemonic>) {
         let (start, entry, outer) = (self.position, self.state, std::mem::take(&mut self.items));
         let span = self.liveness.spans[&start];
         let arms = [0, 1].map(|number| {
@@ -132,7 +133,7 @@ impl Allocator {
         self.arrive(&places, &branch.results);
     }
 
-    fn lay_out(&mut self, condition: Condition, yes: Vec<Item>, no: Vec<Item>) {
+    fn lay_out(&mut self, condition: Condition, yes: Vec<Item<A::Mnemonic>>, no: Vec<Item<A::Mnemonic>>) {
         let (otherwise, end) = (self.label(), self.label());
         self.emit(Line::Jump(Some(!condition), otherwise));
         self.items.extend(yes);
@@ -144,11 +145,11 @@ impl Allocator {
         self.emit(Line::Label(end));
     }
 
-    pub(super) fn repeat(&mut self, repeat: &Loop) {
+    pub(super) fn repeat(&mut self, repeat: &Loop<A::Mnemonic>) {
         let start = self.position;
         let (span, demand) =
             (self.liveness.spans[&start], self.liveness.demands.remove(&start).expect("it is a loop"));
-        let favoured = if demand.has_call { Registers::PRESERVED } else { Registers::ALL };
+        let favoured = if demand.has_call { A::PRESERVED } else { Registers::ALL };
         let keepers: Vec<_> = Class::ALL.into_iter().flat_map(|class| self.keepers(&demand, class)).collect();
         let sources = [&keepers[..], &repeat.inputs].concat();
         let mut places = self.places(
@@ -187,7 +188,7 @@ impl Allocator {
 
     /// What a loop keeps in the registers that its own variables leave: what it reads, and then what is there already.
     fn keepers(&self, demand: &Demand, class: Class) -> Vec<Var> {
-        let room = class.registers(self.isa).len().saturating_sub(demand.pressure[class as usize]);
+        let room = self.isa.registers(class).len().saturating_sub(demand.pressure[class as usize]);
         let is_of_class = |var: &Var| self.width(*var).class() == class;
         let mut keepers: Vec<Var> = demand.invariants.iter().copied().filter(is_of_class).collect();
         if keepers.len() > room {

@@ -1,11 +1,12 @@
 //! Moves between registers, homes and outgoing arguments. None changes flags that are yet to be used.
 
-use iced_x86::Mnemonic::*;
+use tensmith_kernel::Type;
 
 use super::{Allocator, State};
-use crate::x86_64::instruction::{Address, Line, Operand, memory_move};
-use crate::x86_64::program::{Home, Var, Variable};
-use crate::x86_64::register::{Class, RSP, Register, Registers, Width};
+use crate::native::Architecture;
+use crate::native::instruction::Address;
+use crate::native::program::{Home, Var, Variable};
+use crate::native::register::{Class, Register, Registers, Width};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Place {
@@ -29,23 +30,11 @@ struct Move {
     width: Width,
 }
 
-impl Allocator {
+impl<A: Architecture> Allocator<A> {
     pub(super) fn load(&mut self, register: Register, var: Var) {
-        let Variable { width, home } = self.variables[var.index()];
-        let at = |width| Operand::Register(register, width);
-        let line = match home {
-            Home::Slot => Line::new(memory_move(width), &[at(width), self.slot(var).holding(width)]),
-            Home::Memory(address) => Line::new(memory_move(width), &[at(width), address.holding(width)]),
-            Home::Broadcast(address) => Line::new(Vbroadcastss, &[at(width), address.holding(Width::Single)]),
-            Home::Address(address) => Line::new(Lea, &[at(width), address.itself()]),
-            Home::Zero => Line::new(Vxorps, &[at(Width::Xmm); 3]),
-            Home::Integer(0) if !self.flags_are_live => Line::new(Xor, &[at(Width::Dword); 2]),
-            Home::Integer(number) => {
-                let width = if u32::try_from(number).is_ok() { Width::Dword } else { Width::Qword };
-                Line::new(Mov, &[at(width), Operand::Immediate(number)])
-            }
-        };
-        self.emit(line);
+        let Variable { width, home, .. } = self.variables[var.index()];
+        let home = if home == Home::Slot { Home::Memory(self.slot(var)) } else { home };
+        A::fetch(register, width, home, self.flags_are_live).into_iter().for_each(|line| self.emit(line));
     }
 
     /// One of the places is a register.
@@ -53,29 +42,20 @@ impl Allocator {
         let (address, register) = match (to, from) {
             _ if to == from => return,
             (Place::Register(to), Place::Home(var)) => return self.load(to, var),
-            (Place::Register(to), Place::Register(from)) => {
-                let mnemonic = if width.class() == Class::Vector { Vmovaps } else { memory_move(width) };
-                return self.emit(Line::new(
-                    mnemonic,
-                    &[to, from].map(|register| Operand::Register(register, width)),
-                ));
-            }
+            (Place::Register(to), Place::Register(from)) => return self.emit(A::copy(to, from, width)),
             (Place::Home(var), Place::Register(register)) => (self.slot(var), register),
             (Place::Outgoing(offset), Place::Register(register)) => {
                 self.outgoing = self.outgoing.max(offset as usize + 8);
-                (Address::at(RSP, offset), register)
+                (Address::at(A::STACK_POINTER, offset), register)
             }
             _ => unreachable!("memory is not moved to memory"),
         };
-        self.emit(Line::new(
-            memory_move(width),
-            &[address.holding(width), Operand::Register(register, width)],
-        ));
+        self.emit(A::store(address, register, width));
     }
 
     /// A slot for the present position alone.
     fn spare_slot(&mut self, width: Width) -> Place {
-        self.variables.push(Variable { width, home: Home::Slot });
+        self.variables.push(Variable { width, home: Home::Slot, allowed: Registers::ALL });
         self.liveness.definitions.push(self.position);
         Place::Home(Var(self.variables.len() as u32 - 1))
     }
@@ -111,7 +91,7 @@ impl Allocator {
     }
 
     fn idle(&self, width: Width, busy: Registers) -> Option<Register> {
-        (width.class().registers(self.isa) - busy).preferring(Registers::VOLATILE).first()
+        (self.isa.registers(width.class()) - busy).preferring(A::VOLATILE).first()
     }
 
     fn perform(&mut self, Move { to, from, width }: Move, busy: Registers) {
@@ -121,11 +101,7 @@ impl Allocator {
         let idle = self.idle(width, busy);
         let through =
             Place::Register(idle.or(self.idle(width, Registers::default())).expect("a class has registers"));
-        let whole = if width.class() == Class::Vector {
-            Width::of(tensmith_kernel::Type::VecF32, self.isa)
-        } else {
-            width
-        };
+        let whole = if width.class() == Class::Vector { self.isa.width(Type::VecF32) } else { width };
         let borrowed = idle.is_none().then(|| self.spare_slot(whole));
         borrowed.into_iter().for_each(|slot| self.transfer(slot, through, whole));
         self.transfer(through, from, width);

@@ -5,9 +5,9 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::x86_64::Isa;
-use crate::x86_64::program::{Block, Home, Loop, Node, Plain, Program, Role, Var, Variable};
-use crate::x86_64::register::{Argument, Class, Register, Registers};
+use crate::native::Architecture;
+use crate::native::program::{Block, Home, Loop, Node, Plain, Program, Role, Var, Variable};
+use crate::native::register::{Argument, Class, Register};
 
 pub type Position = u32;
 
@@ -50,7 +50,7 @@ pub struct Liveness {
 }
 
 impl Liveness {
-    pub fn new(program: &Program, isa: Isa) -> Self {
+    pub fn new<A: Architecture>(program: &Program<A::Mnemonic>, isa: A) -> Self {
         let count = program.variables.len();
         let liveness = Self {
             definitions: vec![0; count],
@@ -91,9 +91,9 @@ struct OpenLoop {
     has_loop: bool,
 }
 
-struct Walker<'p> {
+struct Walker<'p, A> {
     variables: &'p [Variable],
-    isa: Isa,
+    isa: A,
     liveness: Liveness,
     position: Position,
     /// In order of definition.
@@ -103,7 +103,7 @@ struct Walker<'p> {
     loops: Vec<OpenLoop>,
 }
 
-impl Walker<'_> {
+impl<A: Architecture> Walker<'_, A> {
     fn define(&mut self, vars: impl IntoIterator<Item = Var>) {
         for var in vars {
             self.liveness.definitions[var.index()] = self.position;
@@ -132,7 +132,7 @@ impl Walker<'_> {
     }
 
     /// Gives the position of its end. `targets` receive what it yields.
-    fn block(&mut self, block: &Block, targets: &[Var]) -> Position {
+    fn block(&mut self, block: &Block<A::Mnemonic>, targets: &[Var]) -> Position {
         block.nodes.iter().for_each(|node| self.node(node));
         self.position += 1;
         for (&var, &target) in block.yields.iter().zip(targets) {
@@ -142,7 +142,7 @@ impl Walker<'_> {
         self.position
     }
 
-    fn node(&mut self, node: &Node) {
+    fn node(&mut self, node: &Node<A::Mnemonic>) {
         self.position += 1;
         let start = self.position;
         match node {
@@ -154,7 +154,7 @@ impl Walker<'_> {
                         if let Argument::Register(to) = argument { Some(Hint::Register(to)) } else { None },
                     );
                 }
-                if fixed.clobbers == Registers::VOLATILE {
+                if fixed.clobbers == A::VOLATILE {
                     self.liveness.calls.push(start);
                 }
                 self.define(fixed.result.map(|result| result.1));
@@ -168,7 +168,7 @@ impl Walker<'_> {
         }
     }
 
-    fn plain(&mut self, plain: &Plain) {
+    fn plain(&mut self, plain: &Plain<A::Mnemonic>) {
         // The last operand can usually be memory, and so gains less from a register.
         let last = plain.instruction.operands.last().and_then(|operand| operand.register());
         plain.sources().for_each(|var| self.read(var, if Some(var) == last { 1 } else { 2 }));
@@ -184,7 +184,7 @@ impl Walker<'_> {
         self.define(results.iter().copied());
     }
 
-    fn repeat(&mut self, repeat: &Loop) {
+    fn repeat(&mut self, repeat: &Loop<A::Mnemonic>) {
         let (start, first_defined, first_call) =
             (self.position, self.defined.len(), self.liveness.calls.len());
         for (&input, &parameter) in repeat.inputs.iter().zip(&repeat.parameters) {
@@ -210,7 +210,7 @@ impl Walker<'_> {
     }
 
     fn pressure(&self, class: Class, vars: &[Var], calls: &[Position]) -> usize {
-        let clobbered = (class.registers(self.isa) & Registers::VOLATILE).len() as isize;
+        let clobbered = (self.isa.registers(class) & A::VOLATILE).len() as isize;
         let vars = vars.iter().filter(|var| self.variables[var.index()].width.class() == class);
         let ranges = vars.map(|var| (self.liveness.definitions[var.index()], self.ends[var.index()], 1));
         let ranges = ranges.chain(calls.iter().map(|&call| (call, call + 1, clobbered)));
