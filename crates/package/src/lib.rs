@@ -4,6 +4,7 @@ mod folder;
 pub mod host;
 mod manifest;
 pub mod native;
+pub mod runner;
 pub mod wasm;
 
 use std::io::{self, Write};

@@ -41,6 +41,8 @@ pub mod passes;
 mod quantize;
 mod steps;
 mod targets;
+#[doc(hidden)]
+pub mod testing;
 
 pub use api::*;
 

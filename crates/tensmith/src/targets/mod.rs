@@ -1,6 +1,7 @@
 //! Each target is a module that builds a package, and opens one to run it.
 
 mod compiled;
+mod external;
 pub mod native;
 mod node;
 mod reference;
@@ -87,6 +88,9 @@ pub fn machines(settings: &Settings) -> Result<Vec<Machine>> {
 /// Opens a package in a folder.
 pub fn open(folder: &Path, manifest: &Manifest, execution: Execution) -> Result<Box<dyn Session>> {
     refuse_host_ops(manifest)?;
+    if external::is_needed(manifest) {
+        return Ok(Box::new(external::Session::open(folder, manifest, execution)?));
+    }
     Ok(match manifest.target {
         Target::Wasm => Box::new(node::Session::open(folder, manifest)?),
         Target::Native | Target::X86_64 => Box::new(native::Session::open(folder, manifest, execution)?),
@@ -97,7 +101,7 @@ pub fn open(folder: &Path, manifest: &Manifest, execution: Execution) -> Result<
 /// Opens a package in memory.
 pub fn load(package: &Package, execution: Execution) -> Result<Box<dyn Session>> {
     refuse_host_ops(&package.manifest)?;
-    if package.manifest.target.is_native() {
+    if package.manifest.target.is_native() && !external::is_needed(&package.manifest) {
         return Ok(Box::new(native::Session::load(package, execution)?));
     }
     let folder = tempfile::tempdir().map_err(Failure::io("make a folder in", &std::env::temp_dir()))?;

@@ -4,6 +4,7 @@ mod case;
 mod compare;
 mod decoding;
 mod engines;
+mod external;
 #[cfg(target_os = "linux")]
 mod guarded;
 #[cfg(target_os = "linux")]
@@ -21,13 +22,17 @@ fn effort() -> usize {
     std::env::var("TENSMITH_EFFORT").map_or(1, |effort| effort.parse().expect("TENSMITH_EFFORT is a number"))
 }
 
-#[test]
-fn file_tests() {
+fn file_cases() -> Vec<case::Source> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/filetests");
     let mut paths: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
     paths.sort();
     let read = |path: &Path| {
         case::split(&path.file_name().unwrap().to_string_lossy(), &fs::read_to_string(path).unwrap())
     };
-    runner::check_all(paths.iter().flat_map(|path| read(path)), runner::check);
+    paths.iter().flat_map(|path| read(path)).collect()
+}
+
+#[test]
+fn file_tests() {
+    runner::check_all(file_cases(), runner::check);
 }

@@ -20,11 +20,14 @@ pub struct Failure {
     pub reason: String,
 }
 
-/// Checks the cases whose names hold `TENSMITH_CASE`, and then reports all that failed.
+/// Whether a case's name holds `TENSMITH_CASE`.
+pub fn is_chosen(source: &Source) -> bool {
+    source.name.contains(&std::env::var("TENSMITH_CASE").unwrap_or_default())
+}
+
+/// Checks the chosen cases, and then reports all that failed.
 pub fn check_all(sources: impl IntoIterator<Item = Source>, check: impl Fn(Source) -> Option<Failure>) {
-    let filter = std::env::var("TENSMITH_CASE").unwrap_or_default();
-    let chosen = sources.into_iter().filter(|source| source.name.contains(&filter));
-    let failures: Vec<Failure> = chosen.filter_map(check).collect();
+    let failures: Vec<Failure> = sources.into_iter().filter(is_chosen).filter_map(check).collect();
     for (position, Failure { source, reason }) in failures.iter().enumerate() {
         println!("FAILED {}: {reason}", source.name);
         if position < SHOWN {
@@ -53,19 +56,25 @@ fn check_case(mut case: Case) -> Result<(), String> {
         });
     }
     let [optimized, graph] = graphs.map_err(|error| error.to_string())?;
-    let mut memory = Memory::default();
-    for call in &mut case.calls {
-        if matches!(call.expectation, Expectation::Reference) {
-            let outputs = memory.interpret(&graph, &call.inputs);
-            call.expectation =
-                Expectation::Values(outputs.map_err(|error| format!("the reference: {error}"))?);
-        } else if !graph.states().is_empty() {
-            let _checked_later = memory.interpret(&graph, &call.inputs);
-        }
-    }
+    expect_the_reference(&mut case, &graph)?;
     let text = check_graph(&case, &graph).map_err(|reason| format!("without passes, {reason}"))?;
     if print(&optimized, Constants::Whole) != text {
         check_graph(&case, &optimized).map_err(|reason| format!("after passes, {reason}"))?;
+    }
+    Ok(())
+}
+
+/// Gives the calls that expect nothing else the reference interpreter's outputs.
+pub fn expect_the_reference(case: &mut Case, graph: &Graph) -> Result<(), String> {
+    let mut memory = Memory::default();
+    for call in &mut case.calls {
+        if matches!(call.expectation, Expectation::Reference) {
+            let outputs = memory.interpret(graph, &call.inputs);
+            call.expectation =
+                Expectation::Values(outputs.map_err(|error| format!("the reference: {error}"))?);
+        } else if !graph.states().is_empty() {
+            let _checked_later = memory.interpret(graph, &call.inputs);
+        }
     }
     Ok(())
 }
@@ -168,7 +177,7 @@ pub fn check_calls(
     Ok(())
 }
 
-fn expect_error<T>(result: tensmith_ir::Result<T>, part: &str) -> Result<(), String> {
+pub fn expect_error<T>(result: tensmith_ir::Result<T>, part: &str) -> Result<(), String> {
     match result {
         Err(error) if error.kind != ErrorKind::Internal && error.to_string().contains(part) => Ok(()),
         Err(error) => Err(format!("expected an error with `{part}`, but it is `{error}`")),

@@ -1,0 +1,10 @@
+//! Runs packages outside this process: those in C, and those for another processor.
+//!
+//! A [`Toolchain`] links their code to a small server, `server.c`, and starts that, in an emulator if need be. A
+//! [`Process`] is one instance of a model in such a server.
+
+mod process;
+mod toolchain;
+
+pub use process::Process;
+pub use toolchain::{Program, Toolchain};
