@@ -7,14 +7,12 @@ import { join } from "node:path";
 import { test } from "node:test";
 import { pathToFileURL } from "node:url";
 import { runInNewContext } from "node:vm";
+import { gzipSync } from "node:zlib";
 
 import { DOTS, withDot } from "./dot.js";
 import { countingTicks, ids, image, isShifted, multipliesExactly } from "./feeds.js";
-import { compiled, root, serve } from "./support.js";
+import { compiled, fileOf, load, root, scriptOf, serve } from "./support.js";
 
-const scriptOf = (folder) => pathToFileURL(join(folder, "model.js"));
-const load = async (name, options) => (await import(scriptOf(compiled(name)))).load(options);
-const fileOf = (name, file) => readFileSync(join(compiled(name), file));
 const assertWorks = (model) =>
   assert.deepEqual([...model.runSync(ids(2, 999)).rows.data], [4, 5, 1998, 1999]);
 
@@ -214,7 +212,7 @@ test("load takes paths, URLs, responses, bytes and a module", async (context) =>
   assertWorks(await load("lookup", { wasm: new WebAssembly.Module(fileOf("lookup", "model.wasm")) }));
   await assert.rejects(load("lookup", { weights: `${origin}/gone` }), /cannot load .*gone: HTTP 404/);
   await assert.rejects(load("lookup", { wasm: `${origin}/a`, weights: `${origin}/b` }), /a: HTTP 404/);
-  await assert.rejects(load("lookup", "model.wasm"), /\{ wasm, weights, hostOps \}/);
+  await assert.rejects(load("lookup", "model.wasm"), /\{ wasm, weights, hostOps, /);
   await assert.rejects(load("lookup", { weights: 7 }), /weights option must be/);
 });
 
@@ -227,7 +225,13 @@ test("files that are not the package's own are named for what they are", async (
     ["weights", Buffer.concat([weights, weights]), /longer/],
     ["weights", fileOf("other-lookup", "model.weights"), /not hold this model's weights/],
     ["wasm", fileOf("other-lookup", "model.wasm"), /not compiled with this model.js/],
-    ["wasm", Buffer.from("<!doctype html>"), /not WebAssembly/],
+    ["wasm", weights, /cannot compile .*magic/],
+    ...["wasm", "weights"].flatMap((option) => [
+      [option, Buffer.from("<!doctype html>"), /is an HTML page, not/],
+      [option, Buffer.from(`\uFEFF\r\n <html>${"long ".repeat(9999)}`), /is an HTML page, not/],
+      [option, Buffer.from("version https://git-lfs.github.com/spec/v1\n"), /is a Git LFS pointer/],
+      [option, gzipSync(weights), /is a gzip file.*Content-Encoding/],
+    ]),
   ];
   const file = join(root, "damaged");
   for (const [option, bytes, message] of cases) {

@@ -31,6 +31,9 @@
 //! `task(argument, number)` for each number below `count`, which is at most `workers`, and return when all have.
 //! Each worker has the whole budget. There, too, `start` checks addresses, and an output may be the next input.
 //!
+//! On a `Shared` heap it is `share(instance, workers) -> status`. The code imports `parallel_for(instance, count)`,
+//! which must call the export `work(instance, number)` for each number below `count`.
+//!
 //! A tensor is [`TENSOR_WORDS`] words; arrays of them are in the model's order. An input's data must be aligned
 //! to its elements, and must stay in place and unchanged until the outputs have been read. After any error the
 //! instance is still usable. The state changes only in the `step` that returns [`DONE`].
@@ -40,7 +43,7 @@ pub const ALIGNMENT: usize = 64;
 
 pub const BUDGET_UNIT: i64 = 1024;
 pub const UNLIMITED: i32 = 0;
-/// On a `Libc` heap, a budget that lasts to the end of the plan's present step.
+/// A budget that lasts to the end of the plan's present step.
 pub const ONE_STEP: i32 = -1;
 pub const MOST_WORKERS: usize = 1024;
 

@@ -12,7 +12,7 @@
 
 use rustc_hash::FxHashMap;
 use smallvec::smallvec;
-use tensmith_target::{Heap, Machine};
+use tensmith_target::Machine;
 
 use crate::tidy::tidy;
 use crate::{Access, Binary, Block, Compare, Dot, Function, Inst, Module, Op, Sign, Type, Value, ValueInfo};
@@ -101,7 +101,7 @@ impl Legalizer<'_> {
                 let ty = self.info(value).ty;
                 self.partial(Partial { access, address, offset, ty, count, stored: Some(value) })
             }
-            (Op::Prefetch, _) if self.machine.heap == Heap::Linear => None,
+            (Op::Prefetch, _) if self.machine.is_virtual() => None,
             (Op::Copy | Op::Fill, _) if self.inline_bulk(inst).is_some() => None,
             _ => {
                 let blocks = inst.blocks.iter().map(|block| self.block(block)).collect();

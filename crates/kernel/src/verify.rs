@@ -151,6 +151,11 @@ impl Verifier<'_> {
     fn references(&self, inst: &Inst) -> Check {
         let machine = &self.module.machine;
         let fault = match (&inst.op, &inst.operands[..]) {
+            (Op::Native(Native::Atomic(_) | Native::Symbol(_) | Native::Call), _)
+                if machine.heap == Heap::Shared =>
+            {
+                return Ok(());
+            }
             (Op::Native(_), _) if machine.heap != Heap::Libc => "this machine runs no native code",
             (Op::Dot(Dot::Pairs), _) if !machine.has_pair_dot() => "this machine has no products of pairs",
             (Op::Dot(Dot::Bf16), _) if !machine.bf16_dot => "this machine has no products of bfloat16",
@@ -160,7 +165,7 @@ impl Verifier<'_> {
                 "only earlier functions can be called"
             }
             (&Op::Data(position), _) if position as usize > self.module.data.len() => "the data is shorter",
-            (Op::Import(import), _) if (*import == Import::Grow) != (machine.heap == Heap::Linear) => {
+            (Op::Import(import), _) if (*import == Import::Grow) != machine.is_virtual() => {
                 "this machine's heap has no such import"
             }
             (&Op::Extract(lane) | &Op::Insert(lane), _) if lane as usize >= machine.lanes => "no such lane",

@@ -24,11 +24,18 @@ export interface Tensor<Type extends TensorType = TensorType> {
   readonly data: TensorData[Type];
 }
 
-export interface TensorInfo {
-  readonly name: string;
+export interface TensorInfo<Name extends string = string> {
+  readonly name: Name;
   readonly type: TensorType;
   /** A string describes a dimension that is known only at run time. */
   readonly dims: readonly (number | string)[];
+}
+
+/** Rows of pixels, such as an `ImageData`, for an input of `uint8` with three dims. */
+export interface Picture {
+  readonly data: Uint8ClampedArray | Uint8Array;
+  readonly width: number;
+  readonly height: number;
 }
 
 export type Inputs = Record<string, Tensor>;
@@ -50,10 +57,12 @@ export interface RunOptions extends RunSyncOptions {
 }
 
 export interface Model {
-  readonly inputs: readonly TensorInfo[];
-  readonly outputs: readonly TensorInfo[];
+  readonly inputs: readonly TensorInfo<keyof Inputs>[];
+  readonly outputs: readonly TensorInfo<keyof Outputs>[];
   /** What an instance keeps between runs. A run that fails or is aborted leaves it as it was. */
-  readonly state: readonly TensorInfo[];
+  readonly state: readonly TensorInfo<keyof State>[];
+  /** How many threads share a run. It is 1 unless the package has `--wasm-threads` and this host allows them. */
+  readonly threads: number;
   /** Runs to the end. Throws while a `run` is pending. */
   runSync(feeds: Inputs, options?: RunSyncOptions): Outputs;
   /** Runs in time slices. Overlapping calls queue. The feeds have been read by the time that it returns. */
@@ -89,13 +98,25 @@ export type HostOps = Record<string, HostOp>;
 /** A URL, a response, or the bytes themselves. Outside a browser a string may also be a file's path. */
 export type Source = string | URL | Response | ArrayBuffer | ArrayBufferView;
 
+/** In bytes of weights, however a server has compressed them. */
+export interface Progress {
+  readonly loaded: number;
+  readonly total: number;
+}
+
 export interface LoadOptions {
   /** The default is the fastest of the `.wasm` files beside this module that the engine can run. */
   wasm?: Source | WebAssembly.Module;
-  /** The default is `model.weights` beside this module. */
-  weights?: Source;
+  /** The default is `model.weights` beside this module, or its parts. An array has the parts in order. */
+  weights?: Source | Source[];
   /** A function for each of the model's host ops. */
   hostOps?: HostOps;
+  /** The most threads to use, counting the caller's. The default is one for each processor, up to 4. */
+  threads?: number;
+  /** Called as the weights arrive, last with `loaded` equal to `total`. */
+  onProgress?: (progress: Progress) => void;
+  /** Ends the downloads, and rejects the call with the signal's reason. */
+  signal?: AbortSignal;
 }
 
 export function load(options?: LoadOptions): Promise<Model>;

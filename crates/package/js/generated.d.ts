@@ -7,18 +7,26 @@ export const OUTPUTS: TensorInfo[];
 export const STATE: TensorInfo[];
 export const HOST_OPS: string[];
 export const WEIGHTS_BYTES: number;
+/** `model.weights`, or its parts in order. */
+export const WEIGHTS: (PackageFile & { start: number; bytes: number; stamp?: string })[];
 /** The `tensmith` section of each of this package's WebAssembly files has this, a space and the file's name. */
 export const FINGERPRINT: string;
 /** The fastest is the first. Any engine can run the last. */
 export const VARIANTS: Variant[];
 
-export interface Variant {
+export interface PackageFile {
   file: string;
   url(): URL;
+}
+
+export interface Variant extends PackageFile {
   /** A module that is valid only where this variant is. */
   valid?: number[];
   /** A module whose export `probe(0)` gives 1 only where this variant's results are right. */
   passes?: number[];
+  /** A variant for threads has these two. */
+  suits?: typeof import("./threads.js").wouldShare;
+  instantiate?: typeof import("./threads.js").instantiateShared;
 }
 
 // The rest is from the kernel crate's `abi` module.
@@ -29,7 +37,8 @@ export const UNLIMITED: number;
 export const DONE: number;
 export const PAUSED: number;
 export const INVALID_INPUT: number;
-export const TRUNCATED_WEIGHTS: number;
+export const FOREIGN_WEIGHTS: number;
+export const MOST_WORKERS: number;
 export const TENSOR_TYPE: number;
 export const TENSOR_RANK: number;
 export const TENSOR_DIMS: number;
@@ -66,4 +75,10 @@ export interface Exports {
   restore(instance: number, tensors: number): number;
   message(instance: number): number;
   destroy(instance: number): void;
+  // Only a variant for threads has the rest, of which threads.js adds the last three.
+  share(instance: number, workers: number): number;
+  work(instance: number, worker: number): void;
+  threads?: number;
+  started?: Promise<unknown>;
+  stop?(): void;
 }

@@ -17,6 +17,7 @@ import {
   TYPE_CODES,
 } from "./generated.js";
 import { ARRAYS, bytesOf, decodeStrings, encodeStrings, quote } from "./tensors.js";
+import { decodeUtf8 } from "./utf8.js";
 
 /** @param {number} bytes */
 const align = (bytes) => Math.ceil(bytes / ALIGNMENT) * ALIGNMENT;
@@ -110,7 +111,7 @@ export class Instance {
   /** @param {number} address */
   text(address) {
     const rest = new Uint8Array(this.code.memory.buffer, address);
-    return new TextDecoder().decode(rest.subarray(0, rest.indexOf(0)));
+    return decodeUtf8(rest.subarray(0, rest.indexOf(0)));
   }
 
   /**

@@ -34,6 +34,7 @@ export class Model {
   constructor(instance, handlers) {
     this.#handlers = handlers;
     this.#instance = instance;
+    this.threads = instance.code.threads ?? 1;
   }
 
   get #live() {

@@ -7,11 +7,16 @@ const STEPS_PER_SLICE = 16;
 // Bounds a step that follows much faster ones, and every step where the clock is coarse.
 const LARGEST_BUDGET = 1 << 13;
 
+// An AudioWorklet has no `performance`.
+const clock = globalThis.performance ?? Date;
 let lastTurn = -Infinity;
 /** @type {Promise<void> | undefined} */
 let pendingTurn;
 
-/** @returns {Promise<unknown>} */
+/**
+ * It rejects where there are no tasks: in an AudioWorklet, and while workerd starts.
+ * @returns {Promise<unknown>}
+ */
 function nextTask() {
   return new Promise((resolve) => {
     if (typeof setImmediate === "function") return void setImmediate(resolve);
@@ -27,9 +32,10 @@ function nextTask() {
 function yieldTurn() {
   return (pendingTurn ??= nextTask()
     .then(nextTask)
+    .catch(() => {})
     .then(() => {
       pendingTurn = undefined;
-      lastTurn = performance.now();
+      lastTurn = clock.now();
     }));
 }
 
@@ -41,11 +47,11 @@ function yieldTurn() {
 export async function inSlices(step, sliceMs) {
   let budget = 1;
   for (;;) {
-    if (performance.now() - lastTurn >= sliceMs) await yieldTurn();
-    const before = performance.now();
+    if (clock.now() - lastTurn >= sliceMs) await yieldTurn();
+    const before = clock.now();
     const status = step(budget);
     if (status !== PAUSED) return status;
-    const quick = performance.now() - before < sliceMs / STEPS_PER_SLICE;
+    const quick = clock.now() - before < sliceMs / STEPS_PER_SLICE;
     budget = quick ? Math.min(2 * budget, LARGEST_BUDGET) : Math.max(budget >> 1, 1);
   }
 }

@@ -47,6 +47,8 @@ pub struct Manifest {
     pub library: Option<Library>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub recipe: Option<RecipeFiles>,
+    #[serde(default, skip_serializing_if = "crate::wasm::Layout::is_plain")]
+    pub wasm: crate::wasm::Layout,
 }
 
 /// What a quantized package holds of its recipe.
@@ -106,6 +108,7 @@ impl Manifest {
             memory: Memory::default(),
             library: None,
             recipe: None,
+            wasm: Default::default(),
         }
     }
 
@@ -146,7 +149,7 @@ impl Manifest {
             Some(RecipeFiles::Text) => &[crate::RECIPE],
             Some(RecipeFiles::TextAndData) => &[crate::RECIPE, crate::RECIPE_DATA],
         };
-        named.chain(fixed.iter().chain(recipe).map(|&name| name.into())).collect()
+        named.chain(fixed.iter().chain(recipe).map(|&name| name.into())).chain(self.wasm.files()).collect()
     }
 
     pub(crate) fn to_json(&self) -> String {

@@ -9,6 +9,8 @@ pub use costs::{Arithmetic, Product, QUANTIZE_DYNAMIC, QUANTIZE_STATIC};
 pub enum Heap {
     /// One linear memory that can only grow. The code brings its own allocator.
     Linear,
+    /// A linear memory that several threads share. The code may use atomics, and call its host by symbols.
+    Shared,
     /// The C library's allocator.
     Libc,
 }
@@ -95,7 +97,7 @@ impl Machine {
 
     /// Whether an engine compiles the code again, for a processor that it hides.
     pub const fn is_virtual(&self) -> bool {
-        matches!(self.heap, Heap::Linear)
+        matches!(self.heap, Heap::Linear | Heap::Shared)
     }
 
     /// Whether a part of a vector can be loaded or stored with one instruction even as bytes or halves.

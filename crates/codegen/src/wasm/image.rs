@@ -4,7 +4,7 @@
 use rustc_hash::FxHashMap;
 use tensmith_kernel::abi::ALIGNMENT;
 use tensmith_kernel::{Import, Module};
-use wasm_encoder::{ConstExpr, DataSection, MemorySection, MemoryType};
+use wasm_encoder::{ConstExpr, DataSection, MemoryType};
 
 use crate::Error;
 
@@ -45,19 +45,14 @@ impl Image {
         })
     }
 
-    pub fn memory(&self) -> MemorySection {
+    /// A shared memory must have a maximum, which is all that an index can reach.
+    pub fn memory(&self, shared: bool) -> MemoryType {
         let minimum = (self.data_address as usize + self.bytes.len()).div_ceil(Import::PAGE) as u64;
-        let mut section = MemorySection::new();
-        section.memory(MemoryType {
-            minimum,
-            maximum: None,
-            memory64: false,
-            shared: false,
-            page_size_log2: None,
-        });
-        section
+        let maximum = shared.then_some((1 << 32) / Import::PAGE as u64);
+        MemoryType { minimum, maximum, memory64: false, shared, page_size_log2: None }
     }
 
+    /// Each worker writes them to a shared memory again as it starts. That changes nothing, since they are read-only.
     pub fn segments(&self) -> DataSection {
         let mut section = DataSection::new();
         section.active(0, &ConstExpr::i32_const(self.data_address as i32), self.bytes.iter().copied());

@@ -1,6 +1,6 @@
 //! Which instruction does each op at each type. The IR has been verified and legalised.
 
-use tensmith_kernel::{Access, Binary, Compare, Sign, Type, Unary};
+use tensmith_kernel::{Access, Atomic, Binary, Compare, Sign, Type, Unary};
 use wasm_encoder::Instruction::*;
 use wasm_encoder::{MemArg, MemArgTarget, ValType};
 
@@ -167,6 +167,15 @@ pub fn widen_pair(upper: bool, sign: Sign) -> Vec<Instruction> {
 /// It promises no alignment, which costs nothing on the processors that matter.
 pub fn memory(offset: u32) -> MemArg {
     MemArg { offset: offset.into(), align: 0, target: MemArgTarget::Memory(0), ordering: None }
+}
+
+pub fn atomic(op: Atomic) -> Instruction {
+    let aligned = MemArg { align: 2, ..memory(0) };
+    match op {
+        Atomic::Load => I32AtomicLoad(aligned),
+        Atomic::Store => I32AtomicStore(aligned),
+        Atomic::Add => I32AtomicRmwAdd(aligned),
+    }
 }
 
 pub fn load(access: Access, ty: Type, memarg: MemArg) -> Instruction {

@@ -1,6 +1,6 @@
 //! Turns a legalised function into stack code.
 
-use tensmith_kernel::{Access, Binary, Block, Compare, Dot, Function, Import, Inst, Op, Type, Value};
+use tensmith_kernel::{Access, Binary, Block, Compare, Dot, Function, Import, Inst, Native, Op, Type, Value};
 use wasm_encoder::Instruction::*;
 use wasm_encoder::{BlockType, Instruction};
 
@@ -9,13 +9,13 @@ use super::image::Image;
 use super::opcodes;
 use super::stack::{Source, Stack};
 
-/// `callees` has the index in the output of each function that this one calls.
-pub fn select(function: &Function, callees: &[u32], image: &mut Image) -> Code {
+/// `callees` has the index in the output of each function that this one calls, and `symbols` the imports.
+pub fn select(function: &Function, callees: &[u32], symbols: &[&str], image: &mut Image) -> Code {
     let body = &function.body;
     let stack = Stack::new(image, body.parameters.iter().map(|&parameter| function.ty(parameter)));
     let constants =
         function.values.iter().map(|info| info.constant.map(|bits| Source::Constant(info.ty, bits)));
-    let mut selector = Selector { function, callees, stack, sources: constants.collect(), depth: 0 };
+    let mut selector = Selector { function, callees, symbols, stack, sources: constants.collect(), depth: 0 };
     for (variable, parameter) in body.parameters.iter().enumerate() {
         selector.sources[parameter.index()] = Some(Source::Variable(variable));
     }
@@ -27,6 +27,7 @@ pub fn select(function: &Function, callees: &[u32], image: &mut Image) -> Code {
 struct Selector<'f> {
     function: &'f Function,
     callees: &'f [u32],
+    symbols: &'f [&'f str],
     stack: Stack<'f>,
     /// Of the values that have been defined.
     sources: Vec<Option<Source>>,
@@ -98,6 +99,13 @@ impl Selector<'_> {
             (&Op::Across(op), &[a]) => return self.across(op, a),
             (Op::Import(_), &[bytes]) => return self.grow(bytes),
             (&Op::Data(position), _) => return Source::Constant(ty, self.stack.image.data(position).into()),
+            (Op::Native(Native::Symbol(name)), _) => {
+                let index = self.symbols.iter().position(|symbol| **symbol == **name);
+                return Source::Constant(ty, index.map_or(-1, |index| index as i64));
+            }
+            (Op::Native(Native::Call), &[Source::Constant(_, index), ref arguments @ ..]) => {
+                return self.compute(ty, arguments, [Call(index as u32)]);
+            }
             (Op::Globals, _) => return Source::Constant(ty, Image::GLOBALS.into()),
             (
                 &Op::Load { access: Access::Lanes { first: 0, count }, offset },
@@ -119,6 +127,7 @@ impl Selector<'_> {
             (Op::Splat, _) => Some(either(F32x4Splat, I32x4Splat)),
             (&Op::Extract(lane), _) => Some(either(F32x4ExtractLane(lane), I32x4ExtractLane(lane))),
             (&Op::Insert(lane), _) => Some(either(F32x4ReplaceLane(lane), I32x4ReplaceLane(lane))),
+            (&Op::Native(Native::Atomic(op)), _) => Some(opcodes::atomic(op)),
             (Op::Any, _) => Some(V128AnyTrue),
             (Op::Call(callee), _) => Some(Call(self.callees[callee.0 as usize])),
             (op, _) => unreachable!("{op:?} was verified"),
@@ -143,6 +152,10 @@ impl Selector<'_> {
             (Op::Copy, _) => self.apply(operands, [MemoryCopy { src_mem: 0, dst_mem: 0 }]),
             (Op::Fill, _) => self.apply(operands, [MemoryFill(0)]),
             (Op::Call(callee), _) => self.apply(operands, [Call(self.callees[callee.0 as usize])]),
+            (Op::Native(Native::Call), &[Source::Constant(_, index), ref arguments @ ..]) => {
+                self.apply(arguments, [Call(index as u32)])
+            }
+            (&Op::Native(Native::Atomic(op)), _) => self.apply(operands, [opcodes::atomic(op)]),
             (Op::ReturnIf, &[condition, result]) => {
                 self.apply(&[result, condition], [BrIf(self.depth), Drop])
             }

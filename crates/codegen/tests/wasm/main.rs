@@ -3,6 +3,7 @@
 mod encoding;
 #[path = "../programs/mod.rs"]
 mod programs;
+mod shared;
 
 use tensmith_codegen::wasm;
 use tensmith_kernel::{Import, Module};

@@ -38,7 +38,7 @@ pub struct Memory {
 impl Memory {
     pub fn new(machine: &Machine) -> Self {
         let (free, regions) = match (machine.heap, machine.index_bytes) {
-            (Heap::Linear, _) => {
+            (Heap::Linear | Heap::Shared, _) => {
                 let state = State::Placed(Permission::ReadWrite);
                 (GAP..LINEAR_START, vec![Region { start: LINEAR_START, bytes: Vec::new(), state }])
             }

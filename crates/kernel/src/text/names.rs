@@ -4,7 +4,8 @@ use tensmith_target::Heap;
 
 use crate::{Access, Atomic, Binary, Compare, Dot, FunctionId, Import, Native, Op, Sign, Type, Unary};
 
-pub const HEAPS: [(&str, Heap); 2] = [("linear", Heap::Linear), ("libc", Heap::Libc)];
+pub const HEAPS: [(&str, Heap); 3] =
+    [("linear", Heap::Linear), ("shared", Heap::Shared), ("libc", Heap::Libc)];
 
 pub const TYPES: [(&str, Type); 9] = [
     ("bool", Type::Bool),

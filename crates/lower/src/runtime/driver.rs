@@ -2,9 +2,10 @@
 
 use tensmith_kernel::{Access, FunctionId, ModuleBuilder, Sign, Type, abi};
 
-use super::Native;
+use super::feedback::Feedback;
 use super::instance::{IDLE, Instance, SLOT_BYTES, Slot};
 use super::table::{StepTable, Sum, word, words};
+use super::team::Team;
 use crate::plan::Kernel;
 
 /// `(kernel: I32, instance, item, scratch) -> status`. A switch needs no function pointers, and so no relocations.
@@ -22,10 +23,16 @@ fn dispatch(module: &ModuleBuilder, kernels: &[Kernel], arguments: Slot) -> Func
 }
 
 /// The `step` export. `decoded` is where the present step's sums are kept.
-pub fn step(module: &ModuleBuilder, table: &StepTable, decoded: Slot, native: Option<&Native>) -> FunctionId {
+pub fn step(
+    module: &ModuleBuilder,
+    table: &StepTable,
+    decoded: Slot,
+    team: Option<Team>,
+    feedback: Option<&Feedback>,
+) -> FunctionId {
     let (items, cost, arguments) = (decoded, decoded.plus(1), decoded.plus(2));
     let dispatch = dispatch(module, &table.kernels, arguments);
-    let shared = native.map(|native| (native.team, native.team.spread(module, dispatch)));
+    let shared = team.map(|team| (team, team.spread(module, dispatch)));
     let are_parallel: Vec<u8> =
         table.kernels.iter().map(|kernel| matches!(kernel, Kernel::Parallel(_)).into()).collect();
     module.function("step", |f| {
@@ -77,12 +84,11 @@ pub fn step(module: &ModuleBuilder, table: &StepTable, decoded: Slot, native: Op
             });
             instance.set_address(Slot::ITEM, item.get());
             let is_done = instance.get(Slot::POSITION).eq(IDLE);
-            if let Some(Native { feedback, .. }) = native {
+            if let Some(feedback) = feedback {
                 f.when(is_done, || instance.set(feedback.has_outputs, 1));
-                fuel.set(budget.ne(abi::ONE_STEP).select(fuel.get(), 0));
             }
             f.return_if(is_done, status(abi::DONE));
-            fuel.get().gt(0)
+            fuel.get().gt(0) & budget.ne(abi::ONE_STEP)
         });
         status(abi::PAUSED)
     })

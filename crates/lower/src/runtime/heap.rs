@@ -19,7 +19,7 @@ pub struct Heap {
 impl Heap {
     pub fn new(module: &ModuleBuilder, placement: Placement) -> Self {
         let (allocate, release) = match module.machine().heap {
-            Host::Linear => {
+            Host::Linear | Host::Shared => {
                 let release = linear_release(module);
                 (linear_allocate(module, release), release)
             }

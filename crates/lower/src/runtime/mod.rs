@@ -29,12 +29,6 @@ use crate::state::Maintenance;
 use crate::weights::{HEADER_BYTES, Weights};
 use crate::{Placement, Program};
 
-/// What only a model in a process of an operating system has.
-struct Native {
-    team: team::Team,
-    feedback: feedback::Feedback,
-}
-
 /// Turns a finished plan into a module with the exports of [`abi`]. `outputs` holds the array of output tensors.
 pub fn assemble(
     planner: Planner,
@@ -50,11 +44,9 @@ pub fn assemble(
     }
 
     let heap = heap::Heap::new(&module, placement);
-    let native = is_native(&module).then(|| Native {
-        team: team::Team::new(&mut plan),
-        feedback: feedback::Feedback::new(&mut plan, inputs.len().max(states.len())),
-    });
-    let team = native.as_ref().map(|native| native.team);
+    let team = team::Team::new(&module, &mut plan);
+    let feedback =
+        is_native(&module).then(|| feedback::Feedback::new(&mut plan, inputs.len().max(states.len())));
     let mut table = table::StepTable::new(&plan);
     let mut memory = segment::Memory::default();
     for number in 0..plan.segments.len() {
@@ -69,10 +61,11 @@ pub fn assemble(
     export_weights(&module, &weights, plan.derived_bytes);
     let mut cells = activation_cells(&plan);
     cells.extend(states.iter().map(|kept| plan[kept.cell].slot.offset() as u32));
-    let detach = native.as_ref().map(|it| (&it.feedback, it.feedback.detach(&module, &heap, &cells)));
-    if let Some(Native { team, feedback }) = &native {
+    let detach = feedback.as_ref().map(|it| (it, it.detach(&module, &heap, &cells)));
+    cells.extend(feedback.iter().flat_map(|it| &it.copies).map(|slot| slot.offset() as u32));
+    if let Some(team) = team {
         module.export("share", team.share(&module, &heap));
-        cells.extend(feedback.copies.iter().chain([&team.ranges]).map(|slot| slot.offset() as u32));
+        cells.push(team.ranges.offset() as u32);
     }
     export_lifecycle(&module, &heap, &cells, instance_bytes);
     export_accessors(&module, outputs, maintenance.saved);
@@ -85,7 +78,7 @@ pub fn assemble(
     }
     export_resume(&module, &plan, &resumptions, &table);
     state::export(&module, &plan, &states, table.first_step(maintenance.save));
-    module.export("step", driver::step(&module, &table, arguments, native.as_ref()));
+    module.export("step", driver::step(&module, &table, arguments, team, feedback.as_ref()));
     let (derived_bytes, instance_bytes) = (plan.derived_bytes, memory.total());
     Ok(Program { module: module.finish(), weights, steps: table.into_infos(), derived_bytes, instance_bytes })
 }

@@ -5,6 +5,7 @@
 //! never changes its result.
 
 use tensmith_kernel::{Emitter, FunctionId, ModuleBuilder, Type, Val, abi};
+use tensmith_target::Heap as Host;
 
 use super::heap::Heap;
 use super::instance::{Instance, SLOT_BYTES, Slot};
@@ -28,8 +29,8 @@ const RANGES: usize = 5 * SLOT_BYTES;
 pub struct Team {
     /// How many there are besides the caller.
     helpers: Slot,
-    parallel_for: Slot,
-    context: Slot,
+    /// The address of `parallel_for` and its context, unless the code imports that function.
+    callback: Option<[Slot; 2]>,
     /// From one worker's scratch memory to the next's.
     scratch_stride: Slot,
     /// A cell.
@@ -42,9 +43,14 @@ fn half(f: &Emitter) -> usize {
 }
 
 impl Team {
-    pub fn new(plan: &mut Plan) -> Self {
-        let [helpers, parallel_for, context, scratch_stride] = [(); 4].map(|()| plan.slots(1));
-        Self { helpers, parallel_for, context, scratch_stride, ranges: plan.slots(2) }
+    /// `None` on a machine that has no threads.
+    pub fn new(module: &ModuleBuilder, plan: &mut Plan) -> Option<Self> {
+        let callback = match module.machine().heap {
+            Host::Linear => return None,
+            Host::Shared => None,
+            Host::Libc => Some([plan.slots(1), plan.slots(1)]),
+        };
+        Some(Self { helpers: plan.slots(1), callback, scratch_stride: plan.slots(1), ranges: plan.slots(2) })
     }
 
     pub fn workers(self, instance: Instance<'_>) -> Val<'_> {
@@ -61,13 +67,14 @@ impl Team {
     /// The `share` export.
     pub fn share(self, module: &ModuleBuilder, heap: &Heap) -> FunctionId {
         module.function("share", |f| {
-            let [instance, workers, parallel_for, context] = f.parameters();
+            let [instance, workers] = f.parameters();
+            let callback: Vec<_> =
+                self.callback.iter().flatten().map(|&slot| (slot, f.parameter(Type::Index))).collect();
             let (instance, bytes) = (Instance(instance), (workers * RANGE_BYTES).to(Type::I64));
             let status = f.call(heap.reserve, &[instance.0, instance.place(self.ranges), bytes]);
             f.return_if(status.ne(abi::DONE), Some(status));
             instance.set_address(self.helpers, workers - 1);
-            instance.set_address(self.parallel_for, parallel_for);
-            instance.set_address(self.context, context);
+            callback.into_iter().for_each(|(slot, value)| instance.set_address(slot, value));
             Some(status)
         })
     }
@@ -76,6 +83,9 @@ impl Team {
     /// always all of them. `dispatch` does one.
     pub fn spread(self, module: &ModuleBuilder, dispatch: FunctionId) -> FunctionId {
         let work = self.work(module, dispatch);
+        if self.callback.is_none() {
+            module.export("work", work);
+        }
         module.function("spread", |f| {
             let (instance, kernel) = (Instance(f.parameter(Type::Index)), f.parameter(Type::I32));
             let [first, count] = f.parameters();
@@ -96,8 +106,10 @@ impl Team {
                 );
                 range.store(RANGES, workers);
             });
-            let context = instance.index(self.context);
-            instance.index(self.parallel_for).run(&[context, workers, f.address_of(work), instance.0]);
+            match self.callback.map(|slots| slots.map(|slot| instance.index(slot))) {
+                Some([address, context]) => address.run(&[context, workers, f.address_of(work), instance.0]),
+                None => f.symbol("parallel_for").run(&[instance.0, workers]),
+            }
             Some(count)
         })
     }

@@ -67,6 +67,10 @@ pub struct CompileOptions {
     pub name: Option<String>,
     /// Whether a native library holds its weights.
     pub embed_weights: bool,
+    /// Whether a package of WebAssembly also has code for several threads.
+    pub wasm_threads: bool,
+    /// The most bytes in one file of such a package's weights.
+    pub split_weights: Option<u64>,
     /// How to quantize the model, if at all.
     pub quantize: Option<Quantization>,
     /// Typical inputs: a folder of `.npz` or `.npy` files, or one file whose arrays have a leading sample axis.
@@ -117,6 +121,10 @@ fn build(
         Precision::Bf16 => tensmith_lower::Precision::Bf16,
     };
     let settings = settings.with_precision(precision).map_err(Error::new)?;
+    let largest_weights_file =
+        options.split_weights.map(TryInto::try_into).transpose().map_err(Error::invalid)?;
+    let wasm = tensmith_package::wasm::Options { threads: options.wasm_threads, largest_weights_file };
+    let settings = settings.with_wasm(wasm).map_err(Error::new)?;
     let op_libraries = files::read_libraries(&options.op_libraries).map_err(Error::new)?;
     let host_ops =
         options.host_ops.iter().map(|op| op.parse().map_err(Error::invalid)).collect::<Result<_>>()?;

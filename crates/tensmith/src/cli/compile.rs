@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use tensmith_package::native::{self, Name};
-use tensmith_package::{Package, Target};
+use tensmith_package::{Package, Target, wasm};
 
 use super::model::{Arithmetic, Bindings, one_of};
 use super::quantize::{Quantizing, with_progress};
@@ -33,6 +33,12 @@ pub struct Arguments {
     /// Put the weights inside a native library
     #[arg(long)]
     embed_weights: bool,
+    /// Add WebAssembly that shares a run among workers, where the host allows that
+    #[arg(long)]
+    wasm_threads: bool,
+    /// Split a wasm package's weights into files of at most this size, such as 25MiB
+    #[arg(long, value_name = "SIZE")]
+    split_weights: Option<wasm::FileSize>,
     /// Write the IR after each pass to a folder, as a diagnostic
     #[arg(long, value_name = "DIR")]
     dump_ir: Option<PathBuf>,
@@ -43,14 +49,27 @@ pub struct Arguments {
 }
 
 pub fn execute(arguments: &Arguments) -> Result<String> {
-    let Arguments { model, output, target, arithmetic, name, embed_weights, dump_ir, bindings, quantizing } =
-        arguments;
+    let Arguments {
+        model,
+        output,
+        target,
+        arithmetic,
+        name,
+        embed_weights,
+        dump_ir,
+        bindings,
+        quantizing,
+        ..
+    } = arguments;
     if !target.is_native() && (name.is_some() || *embed_weights) {
         return Err(Failure::usage("--name and --embed-weights are for native libraries")
             .with_hint("add --target native or --target x86-64"));
     }
     let library = native::Options { name: name.clone().unwrap_or_default(), embed_weights: *embed_weights };
     let settings = arithmetic.apply(Settings { library, ..Settings::new(*target) })?;
+    let wasm =
+        wasm::Options { threads: arguments.wasm_threads, largest_weights_file: arguments.split_weights };
+    let settings = settings.with_wasm(wasm)?;
     let (start, dump) = (Instant::now(), &mut Dump::new(dump_ir.clone()));
     let (package, summary) = match quantizing.request()? {
         None => (bindings.compile(model, &settings, dump)?, String::new()),
@@ -75,7 +94,7 @@ pub fn execute(arguments: &Arguments) -> Result<String> {
 
 /// The files that are needed to run the package.
 pub fn sizes(package: &Package) -> String {
-    use tensmith_package::{RECIPE, RECIPE_DATA, STEPS, wasm};
+    use tensmith_package::{RECIPE, RECIPE_DATA, STEPS};
     let needed = package.files.iter().filter(|(name, _)| {
         ![STEPS, RECIPE, RECIPE_DATA, wasm::TYPES, wasm::PACKAGE_JSON].contains(&name.as_str())
     });

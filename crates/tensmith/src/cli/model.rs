@@ -149,7 +149,7 @@ pub struct ModelOrPackage {
 impl ModelOrPackage {
     pub fn manifest(&self) -> Result<Manifest> {
         if !files::is_package(&self.path) {
-            return Ok(self.compile(None)?.manifest);
+            return Ok(self.compile(Execution { threads: 1, cpu: None })?.manifest);
         }
         let is_chosen = self.target.is_some() || self.arithmetic.precision.is_some();
         if is_chosen || self.bindings != Bindings::default() {
@@ -168,7 +168,7 @@ impl ModelOrPackage {
             return Ok((manifest, session));
         }
         let execution = processor.execution(self.target())?;
-        let package = self.compile(execution.cpu)?;
+        let package = self.compile(execution)?;
         let session = targets::load(&package, execution)?;
         Ok((package.manifest, session))
     }
@@ -177,12 +177,10 @@ impl ModelOrPackage {
         self.target.unwrap_or(if targets::native::is_available() { Target::Native } else { Target::Wasm })
     }
 
-    fn compile(&self, cpu: Option<Cpu>) -> Result<Package> {
-        self.bindings.compile(
-            &self.path,
-            &self.arithmetic.apply(Settings { cpu, ..Settings::new(self.target()) })?,
-            &mut Dump::default(),
-        )
+    fn compile(&self, Execution { threads, cpu }: Execution) -> Result<Package> {
+        let mut settings = Settings { cpu, ..Settings::new(self.target()) };
+        settings.wasm.threads = threads > 1;
+        self.bindings.compile(&self.path, &self.arithmetic.apply(settings)?, &mut Dump::default())
     }
 }
 
@@ -190,7 +188,7 @@ const CPU_VARIABLE: &str = "TENSMITH_CPU";
 
 #[derive(clap::Args)]
 pub struct Processor {
-    /// How many threads run native code; the results are the same for any number
+    /// How many threads share a run; the results are the same for any number
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = parse_threads)]
     pub threads: usize,
     /// The variant of native code to run, in place of the best [env: TENSMITH_CPU]
@@ -204,9 +202,12 @@ impl Processor {
             let cpu = if self.cpu.is_some() { self.cpu } else { cpu_from_environment()? };
             return Ok(Execution { threads: self.threads, cpu });
         }
+        if target == Target::Wasm && self.cpu.is_none() {
+            return Ok(Execution { threads: self.threads, cpu: None });
+        }
         if self.threads != 1 || self.cpu.is_some() {
-            let message =
-                format!("for the target {}, --threads must be 1 and there is no --cpu", target.name());
+            let fault = if self.cpu.is_some() { "there is no --cpu" } else { "--threads must be 1" };
+            let message = format!("for the target {}, {fault}", target.name());
             return Err(Failure::usage(message).with_hint("compile for native or x86-64"));
         }
         Ok(Execution { threads: 1, cpu: None })

@@ -29,13 +29,27 @@ pub struct Settings {
     pub target: Target,
     pub lowering: tensmith_lower::Options,
     pub library: tensmith_package::native::Options,
+    pub wasm: tensmith_package::wasm::Options,
     /// The variant for the target `native`, in place of the host's best.
     pub cpu: Option<Cpu>,
 }
 
 impl Settings {
     pub fn new(target: Target) -> Self {
-        Self { target, lowering: Default::default(), library: Default::default(), cpu: None }
+        Self {
+            target,
+            lowering: Default::default(),
+            library: Default::default(),
+            wasm: Default::default(),
+            cpu: None,
+        }
+    }
+
+    pub fn with_wasm(self, wasm: tensmith_package::wasm::Options) -> Result<Self> {
+        if wasm != Default::default() && self.target != Target::Wasm {
+            return Err(Failure::usage("--wasm-threads and --split-weights are for the target wasm"));
+        }
+        Ok(Self { wasm, ..self })
     }
 
     pub fn with_precision(self, precision: Precision) -> Result<Self> {
@@ -47,7 +61,7 @@ impl Settings {
     }
 }
 
-/// How to run native code.
+/// How to run a package.
 #[derive(Clone, Copy)]
 pub struct Execution {
     pub threads: usize,
@@ -92,7 +106,7 @@ pub fn open(folder: &Path, manifest: &Manifest, execution: Execution) -> Result<
         return Ok(Box::new(external::Session::open(folder, manifest, execution)?));
     }
     Ok(match manifest.target {
-        Target::Wasm => Box::new(node::Session::open(folder, manifest)?),
+        Target::Wasm => Box::new(node::Session::open(folder, manifest, execution.threads)?),
         Target::Native | Target::X86_64 => Box::new(native::Session::open(folder, manifest, execution)?),
         Target::Reference => Box::new(reference::Session::open(folder)?),
     })

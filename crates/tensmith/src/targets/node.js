@@ -5,7 +5,7 @@
  * @import { Exports } from "../../../package/js/generated.js"
  * @typedef {{ name: string, type: api.TensorType, dims: number[], bytes: number }} Described
  * @typedef {{ ms: number, atLeast: number }} Repeat
- * @typedef {{ folder: string, repeat: Repeat, feeds: api.Inputs }} Request
+ * @typedef {{ folder: string, threads: number, repeat: Repeat, feeds: api.Inputs }} Request
  * @typedef {{ done: unknown, data?: ArrayBufferView[] }} Answer
  */
 import { readSync, writeSync } from "node:fs";
@@ -14,15 +14,18 @@ import { pathToFileURL } from "node:url";
 
 const LARGEST_TRANSFER = 1 << 30;
 const PAUSED = 1;
+const ONE_STEP = -1;
 
 /**
- * Ends the process when the input ends.
+ * Gives no bytes if the input ends first.
  * @param {number} length
  */
 function read(length) {
   const bytes = new Uint8Array(length);
   for (let at = 0; at < length;) {
-    at += readSync(0, bytes, at, Math.min(length - at, LARGEST_TRANSFER), null) || process.exit();
+    const count = readSync(0, bytes, at, Math.min(length - at, LARGEST_TRANSFER), null);
+    if (!count) return new ArrayBuffer(0);
+    at += count;
   }
   return bytes.buffer;
 }
@@ -88,7 +91,7 @@ let variant;
 let stepTimes;
 
 /**
- * Runs to the end one work item at a time, and reads the clock whenever the step changes.
+ * Runs to the end one step at a time, and reads the clock between them.
  * @param {Exports} code
  * @param {number} instance
  * @param {NonNullable<typeof stepTimes>} times
@@ -98,8 +101,7 @@ function stepByStep(code, instance, times) {
   while (status === PAUSED) {
     const position = code.position(instance);
     const start = performance.now();
-    do status = code.step(instance, 1);
-    while (status === PAUSED && code.position(instance) === position);
+    status = code.step(instance, ONE_STEP);
     const elapsed = performance.now() - start;
     const { ms, visits } = times.get(position) ?? { ms: 0, visits: 0 };
     times.set(position, { ms: ms + elapsed, visits: visits + 1 });
@@ -109,22 +111,29 @@ function stepByStep(code, instance, times) {
 
 // model.js has no API for profiles, so the `step` that it gets is one that can keep times.
 const { instantiate } = WebAssembly;
-Reflect.set(WebAssembly, "instantiate", async (/** @type {WebAssembly.Module} */ module) => {
-  const [stamp] = WebAssembly.Module.customSections(module, "tensmith");
-  [, variant] = Buffer.from(stamp).toString().split(" ");
-  const code = /** @type {Exports} */ (/** @type {unknown} */ ((await instantiate(module)).exports));
-  /** @type {Exports["step"]} */
-  const step = (instance, budget) =>
-    stepTimes ? stepByStep(code, instance, stepTimes) : code.step(instance, budget);
-  return { exports: { ...code, step } };
-});
+Reflect.set(
+  WebAssembly,
+  "instantiate",
+  async (/** @type {WebAssembly.Module} */ module, /** @type {WebAssembly.Imports} */ imports) => {
+    const [stamp] = WebAssembly.Module.customSections(module, "tensmith");
+    [, variant] = Buffer.from(stamp).toString().split(" ");
+    const code = /** @type {Exports} */ (
+      /** @type {unknown} */ ((await instantiate(module, imports)).exports)
+    );
+    /** @type {Exports["step"]} */
+    const step = (instance, budget) =>
+      stepTimes ? stepByStep(code, instance, stepTimes) : code.step(instance, budget);
+    return { exports: { ...code, step } };
+  },
+);
 
 /** @type {Record<string, (request: Request) => Answer | Promise<Answer>>} */
 const tasks = {
-  async load({ folder }) {
+  async load({ folder, threads }) {
     if (!process.getBuiltinModule) throw new Error(`Node ${process.version} is too old: use 20.16 or later`);
     const { load } = await import(pathToFileURL(resolve(folder, "model.js")).href);
-    model = await load();
+    model = await load({ threads });
+    if (model.threads !== threads) throw new Error("this Node has no shared memory: leave out --threads");
     return { done: { version: process.versions.node, variant } };
   },
 
@@ -172,8 +181,8 @@ const tasks = {
   },
 };
 
-for (;;) {
-  const length = Number(new BigUint64Array(read(8))[0]);
+// Node is left to end by itself, since `process.exit` can deadlock with its compiler's threads.
+for (let length; (length = Number(new BigUint64Array(read(8))[0]));) {
   const { task, inputs = [], ...request } = JSON.parse(Buffer.from(read(length)).toString());
   const feeds = Object.fromEntries(inputs.map(readTensor));
   const { data = [], ...reply } = await (async () => tasks[task]({ ...request, feeds }))().catch((error) => ({

@@ -6,6 +6,7 @@ use std::ffi::OsString;
 use std::io::{self, Read, Write};
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes};
 use serde::de::DeserializeOwned;
@@ -21,6 +22,9 @@ use crate::steps::{Step, StepTables};
 
 const SCRIPT: &str = include_str!("node.js");
 const HINT: &str = "a wasm package needs Node 20.16 or later: install it, or name it in the variable NODE";
+
+/// Node can deadlock as it exits, if its compiler is then waiting for a garbage collection.
+const TIME_TO_EXIT: Duration = Duration::from_secs(3);
 
 #[derive(Serialize, Deserialize)]
 struct Described {
@@ -85,10 +89,19 @@ impl Process {
         if bytes.len() as u64 == length { Ok(bytes.into()) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
     }
 
-    /// How it ends, now that it has nothing to read from or write to.
+    /// How it ends, now that it has nothing to read from or write to, unless it has to be killed.
     fn ending(&mut self) -> Option<ExitStatus> {
-        self.child.stdout.take();
-        self.child.wait().ok()
+        drop((self.child.stdin.take(), self.child.stdout.take()));
+        let deadline = Instant::now() + TIME_TO_EXIT;
+        while Instant::now() < deadline {
+            match self.child.try_wait().ok()? {
+                None => std::thread::sleep(Duration::from_millis(1)),
+                status => return status,
+            }
+        }
+        // Either can fail only if the process is gone.
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+        None
     }
 
     fn silence(&mut self) -> Failure {
@@ -118,14 +131,20 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn open(folder: &Path, manifest: &Manifest) -> Result<Self> {
+    pub fn open(folder: &Path, manifest: &Manifest, threads: usize) -> Result<Self> {
+        if threads > 1 && !manifest.wasm.threads {
+            return Err(Failure::usage("this package has no code for threads, so --threads must be 1")
+                .with_hint("compile it with --wasm-threads"));
+        }
         let path =
             folder.to_str().ok_or_else(|| Failure::refused("Node needs a path in UTF-8").in_file(folder))?;
         let mut process = Process::spawn()?;
-        let Loaded { version, variant } = process.ask(&json!({ "task": "load", "folder": path }), &[])?;
+        let request = json!({ "task": "load", "folder": path, "threads": threads });
+        let Loaded { version, variant } = process.ask(&request, &[])?;
+        let team = if threads > 1 { format!(" and {threads} threads") } else { String::new() };
         Ok(Self {
             process,
-            engine: format!("{variant} on Node {version}"),
+            engine: format!("{variant} on Node {version}{team}"),
             input_names: manifest.inputs.iter().map(|input| input.name.clone()).collect(),
             state_names: manifest.state.iter().map(|state| state.name.clone()).collect(),
             steps: StepTables::read(folder, &variant),
