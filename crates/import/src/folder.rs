@@ -1,5 +1,6 @@
 //! Files beside a model. The model chooses the paths, so they are confined to its folder.
 
+use std::cell::RefCell;
 use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
 
@@ -7,6 +8,16 @@ use bytes::Bytes;
 use tensmith_ir::{Error, Result, ensure};
 
 use crate::format::LFS_POINTER;
+
+thread_local! {
+    static FILES_READ: RefCell<Option<Vec<PathBuf>>> = const { RefCell::new(None) };
+}
+
+/// Also gives the files beside a model that `work` has read, for a build system to watch.
+pub fn with_files_read<T>(work: impl FnOnce() -> T) -> (T, Vec<PathBuf>) {
+    let outer = FILES_READ.replace(Some(Vec::new()));
+    (work(), FILES_READ.replace(outer).unwrap_or_default())
+}
 
 /// Reads the file at a relative path. `what` says in errors what it is.
 pub fn read(folder: Option<&Path>, path: &str, what: &str) -> Result<Bytes> {
@@ -22,6 +33,7 @@ pub fn read_found(file: &Path, path: &str, what: &str) -> Result<Bytes> {
         !data.starts_with(LFS_POINTER),
         "the {what} {path:?} is a Git LFS pointer; fetch it with `git lfs pull`"
     );
+    FILES_READ.with_borrow_mut(|files| files.as_mut().map(|files| files.push(file.into())));
     Ok(data.into())
 }
 

@@ -25,6 +25,7 @@ pub use self::tensorflow::operator_names as tensorflow_operators;
 pub use self::tflite::operator_names as tflite_operators;
 
 pub use self::extension::HostOp;
+pub use self::folder::with_files_read;
 
 /// What the user binds before the model is compiled.
 #[derive(Clone, Debug, Default)]

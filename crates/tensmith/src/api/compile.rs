@@ -86,7 +86,7 @@ pub struct CompileOptions {
 }
 
 /// A compiled model in memory.
-pub struct Package(tensmith_package::Package, Option<String>);
+pub struct Package(pub(crate) tensmith_package::Package, pub(crate) Option<String>);
 
 /// Compiles a model's file. External data is read only from inside its folder.
 pub fn compile(path: impl AsRef<Path>, options: &CompileOptions) -> Result<Package> {
@@ -99,7 +99,7 @@ pub fn compile_bytes(bytes: Vec<u8>, options: &CompileOptions) -> Result<Package
     build(options, |bindings| Ok(import(Bytes::from(bytes), None, bindings)?))
 }
 
-fn build(
+pub(super) fn build(
     options: &CompileOptions,
     read: impl FnOnce(&tensmith_import::Options) -> failure::Result<tensmith_import::Model> + Send,
 ) -> Result<Package> {

@@ -34,7 +34,7 @@ impl Error {
         self.kind
     }
 
-    pub(super) fn new(failure: impl Into<Failure>) -> Self {
+    pub(crate) fn new(failure: impl Into<Failure>) -> Self {
         let Failure { kind, message, .. } = failure.into();
         let kind = match kind {
             tensmith_ir::ErrorKind::Invalid => ErrorKind::Invalid,
@@ -43,6 +43,10 @@ impl Error {
             tensmith_ir::ErrorKind::Internal => ErrorKind::Internal,
         };
         Self { kind, message }
+    }
+
+    pub(super) fn unsupported(message: String) -> Self {
+        Self { kind: ErrorKind::Unsupported, message }
     }
 
     pub(super) fn invalid(message: String) -> Self {

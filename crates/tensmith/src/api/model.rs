@@ -7,23 +7,7 @@ use std::sync::Arc;
 use tensmith_package::Manifest;
 use tensmith_package::native::{self, loader};
 
-use super::{Error, Result, Tensor, TensorInfo};
-
-/// A variant of a package's code.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Cpu {
-    /// AVX2 and FMA.
-    Avx2,
-    /// AVX-512 F, DQ, BW and VL.
-    Avx512,
-    /// AVX2, FMA and AVX-VNNI. Only a model with integer products has this variant, or the next.
-    AvxVnni,
-    /// AVX-512 F, DQ, BW, VL and VNNI.
-    Avx512Vnni,
-    /// Those, and AVX-512 BF16. Only a model compiled with [`Precision::Bf16`](crate::Precision::Bf16) has it.
-    Avx512Bf16,
-}
+use super::{Cpu, Error, Result, Tensor, TensorInfo};
 
 /// How to load a package.
 #[derive(Clone, Debug, Default)]
@@ -35,13 +19,7 @@ pub struct LoadOptions {
 
 impl LoadOptions {
     pub(super) fn cpu(&self) -> Option<native::Cpu> {
-        self.cpu.map(|cpu| match cpu {
-            Cpu::Avx2 => native::Cpu::Avx2,
-            Cpu::Avx512 => native::Cpu::Avx512,
-            Cpu::AvxVnni => native::Cpu::AvxVnni,
-            Cpu::Avx512Vnni => native::Cpu::Avx512Vnni,
-            Cpu::Avx512Bf16 => native::Cpu::Avx512Bf16,
-        })
+        self.cpu.map(Cpu::variant)
     }
 }
 
@@ -113,13 +91,7 @@ impl Model {
 
     /// The variant of the code that was chosen.
     pub fn cpu(&self) -> Cpu {
-        match self.loaded.cpu() {
-            native::Cpu::Avx2 => Cpu::Avx2,
-            native::Cpu::Avx512 => Cpu::Avx512,
-            native::Cpu::AvxVnni => Cpu::AvxVnni,
-            native::Cpu::Avx512Vnni => Cpu::Avx512Vnni,
-            native::Cpu::Avx512Bf16 => Cpu::Avx512Bf16,
-        }
+        Cpu::of(self.loaded.cpu())
     }
 
     /// Makes an instance. They are cheap, and each can run at the same time as the others.

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::str::FromStr;
 
 use tensmith_ir::DType;
 use tensmith_package::Length;
@@ -70,6 +71,16 @@ element_types! {
 impl fmt::Display for ElementType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.dtype().numpy_name())
+    }
+}
+
+/// Takes numpy's name for it, or `string`.
+impl FromStr for ElementType {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let unknown = || Error::invalid(format!("no tensor has elements of type {name:?}"));
+        crate::numpy::dtype_named(name).map(Self::of).ok_or_else(unknown)
     }
 }
 
@@ -224,16 +235,19 @@ pub struct TensorInfo {
     pub element_type: ElementType,
     /// The length of each axis, or `None` where it may vary.
     pub shape: Vec<Option<usize>>,
+    /// For each axis that may vary, the dimension's name, or an expression over such names.
+    pub dim_names: Vec<Option<String>>,
 }
 
 impl TensorInfo {
     pub(super) fn all(described: &[tensmith_package::TensorInfo]) -> Result<Vec<Self>> {
         let convert = |tensmith_package::TensorInfo { name, element_type, dims }: &_| {
-            let dtype = crate::numpy::dtype_named(element_type)
-                .ok_or_else(|| Error::invalid(format!("{name:?} has the unknown type {element_type:?}")))?;
-            let fixed = |dim: &Length| if let Length::Fixed(length) = dim { Some(*length) } else { None };
-            let shape = dims.iter().map(fixed).collect();
-            Ok(Self { name: name.clone(), element_type: ElementType::of(dtype), shape })
+            let split = |dim: &Length| match dim {
+                Length::Fixed(length) => (Some(*length), None),
+                Length::Open(name) => (None, Some(name.clone())),
+            };
+            let (shape, dim_names) = dims.iter().map(split).unzip();
+            Ok(Self { name: name.clone(), element_type: element_type.parse()?, shape, dim_names })
         };
         described.iter().map(convert).collect()
     }

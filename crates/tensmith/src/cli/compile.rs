@@ -12,7 +12,7 @@ use super::text::{self, Align};
 use super::{inspect, notice};
 use crate::dump::Dump;
 use crate::failure::{Failure, Result};
-use crate::quantize;
+use crate::quantize::{self, Audience};
 use crate::targets::Settings;
 
 #[derive(clap::Args)]
@@ -48,19 +48,10 @@ pub struct Arguments {
     quantizing: Quantizing,
 }
 
-pub fn execute(arguments: &Arguments) -> Result<String> {
-    let Arguments {
-        model,
-        output,
-        target,
-        arithmetic,
-        name,
-        embed_weights,
-        dump_ir,
-        bindings,
-        quantizing,
-        ..
-    } = arguments;
+/// The package, and a few lines on what quantizing did. Python compiles through this too.
+pub fn build(arguments: &Arguments, audience: Audience<'_>) -> Result<(Package, String)> {
+    let Arguments { model, target, arithmetic, name, embed_weights, dump_ir, bindings, quantizing, .. } =
+        arguments;
     if !target.is_native() && (name.is_some() || *embed_weights) {
         return Err(Failure::usage("--name and --embed-weights are for native libraries")
             .with_hint("add --target native or --target x86-64"));
@@ -70,15 +61,17 @@ pub fn execute(arguments: &Arguments) -> Result<String> {
     let wasm =
         wasm::Options { threads: arguments.wasm_threads, largest_weights_file: arguments.split_weights };
     let settings = settings.with_wasm(wasm)?;
-    let (start, dump) = (Instant::now(), &mut Dump::new(dump_ir.clone()));
-    let (package, summary) = match quantizing.request()? {
-        None => (bindings.compile(model, &settings, dump)?, String::new()),
-        Some(_) if bindings.exact => return Err(Failure::usage("--exact and quantizing exclude each other")),
-        Some(request) => {
-            let model = bindings.read(model, dump)?;
-            with_progress(|audience| quantize::build(model, &request, &settings, audience, dump))?
-        }
-    };
+    let dump = &mut Dump::new(dump_ir.clone());
+    match quantizing.request()? {
+        None => Ok((bindings.compile(model, &settings, dump)?, String::new())),
+        Some(_) if bindings.exact => Err(Failure::usage("--exact and quantizing exclude each other")),
+        Some(request) => quantize::build(bindings.read(model, dump)?, &request, &settings, audience, dump),
+    }
+}
+
+pub fn execute(arguments: &Arguments) -> Result<String> {
+    let (Arguments { model, output, target, .. }, start) = (arguments, Instant::now());
+    let (package, summary) = with_progress(|audience| build(arguments, audience))?;
     package.write(output)?;
     notice(&format!(
         "Compiled {} for {} in {:.2} s.\n{}Files in {}\n{}{summary}",

@@ -2,17 +2,21 @@
 
 mod bench;
 mod compile;
+mod completions;
 mod debug;
 mod demo;
+pub mod embedded;
+mod examples;
 mod inspect;
 mod model;
 mod quantize;
 mod run;
 pub(crate) mod text;
 
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::ExitCode;
-use std::{panic, thread};
+use std::{env, panic, thread};
 
 use clap::Parser;
 use tensmith_package::Signals;
@@ -22,37 +26,55 @@ use crate::failure::{Failure, Result, Status};
 
 /// Compiles neural networks ahead of time, into small programs that need no runtime.
 #[derive(Parser)]
-#[command(name = "tensmith", version)]
+#[command(name = "tensmith", bin_name = "tensmith", version, after_help = examples::FIRST_STEPS)]
 enum Command {
     /// Compile a model to a package
+    #[command(after_help = examples::COMPILE)]
     Compile(compile::Arguments),
     /// Run a model or a package on inputs from numpy files
+    #[command(after_help = examples::RUN)]
     Run(run::Arguments),
     /// Time a model or a package
+    #[command(after_help = examples::BENCH)]
     Bench(bench::Arguments),
     /// Show the inputs, outputs, operators, work and memory of a model or a package
+    #[command(after_help = examples::INSPECT)]
     Inspect(inspect::Arguments),
     /// Rank a model's layers by the error that quantizing gives them
+    #[command(after_help = examples::DEBUG)]
     Debug(debug::Arguments),
     /// Compile and run a small built-in model
+    #[command(after_help = examples::DEMO)]
     Demo(demo::Arguments),
+    /// Print a script that lets a shell complete these commands
+    #[command(after_help = examples::COMPLETIONS)]
+    Completions(completions::Arguments),
 }
 
 pub fn main() -> ExitCode {
-    let command = Command::parse();
+    main_with(env::args_os()).into()
+}
+
+/// Gives the exit status. The first argument is the program's name.
+pub fn main_with(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let command = match Command::try_parse_from(arguments) {
+        Ok(command) => command,
+        Err(message) => {
+            let _ = message.print();
+            return if message.use_stderr() { Status::Usage as u8 } else { 0 };
+        }
+    };
     panic::set_hook(Box::new(|panic| report(&Failure::bug(panic))));
     let outcome = match thread::Builder::new().stack_size(STACK_BYTES).spawn(|| execute(command)) {
         Ok(worker) => {
             // Signals go to the worker, which knows when they must wait.
             let _signals = Signals::hold();
-            let Ok(outcome) = worker.join() else { return ExitCode::from(Status::Bug as u8) };
+            let Ok(outcome) = worker.join() else { return Status::Bug as u8 };
             outcome
         }
         Err(error) => Err(Failure::no_thread(error)),
     };
-    outcome
-        .inspect_err(report)
-        .map_or_else(|failure| ExitCode::from(failure.status as u8), |()| ExitCode::SUCCESS)
+    outcome.inspect_err(report).map_or_else(|failure| failure.status as u8, |()| 0)
 }
 
 fn execute(command: Command) -> Result<()> {
@@ -63,6 +85,7 @@ fn execute(command: Command) -> Result<()> {
         Command::Inspect(arguments) => inspect::execute(&arguments),
         Command::Debug(arguments) => debug::execute(&arguments),
         Command::Demo(arguments) => demo::execute(&arguments),
+        Command::Completions(arguments) => completions::execute(&arguments),
     }?;
     let mut stdout = io::stdout();
     match stdout.write_all(output.as_bytes()).and_then(|()| stdout.flush()) {
