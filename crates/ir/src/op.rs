@@ -332,6 +332,18 @@ impl Op {
         matches!(self, Self::Guard { .. } | Self::Send { .. } | Self::Wait { .. })
     }
 
+    /// Takes the padding out of a convolution. Gives what came before and after each of its image's axes.
+    pub fn take_padding(&mut self, rank: usize) -> (Vec<Dim>, Vec<Dim>) {
+        let (mut before, mut after) = (vec![Dim::ZERO; rank], vec![Dim::ZERO; rank]);
+        if let Self::Conv { windows, layout, .. } = self {
+            for (axis, window) in layout.spatial_axes(rank).zip(windows) {
+                before[axis] = std::mem::replace(&mut window.before, Dim::ZERO);
+                after[axis] = std::mem::replace(&mut window.after, Dim::ZERO);
+            }
+        }
+        (before, after)
+    }
+
     /// The op without its epilogue, if it has one.
     pub fn unfused(&self) -> &Self {
         if let Self::Fused { producer, .. } = self { producer } else { self }

@@ -5,7 +5,7 @@
 //! written in place.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tensmith_ir::{DType, Dim, Graph, Node, NodeId, Op, Region, Result, Span, Symbol, Value};
+use tensmith_ir::{DType, Dim, Graph, Node, NodeId, Op, Region, Result, Symbol, Value};
 use tensmith_kernel::{Type, Val, abi};
 
 use crate::kernels::element;
@@ -139,11 +139,7 @@ impl Planner {
         let (first, cell) = (&parts[0], parts[0].buffer().expect("it is a cell"));
         let result = View::dense(first.address.base.clone(), first.dtype, shape.to_vec());
         self.extend(cell, &result.bytes(), &first.bytes());
-        let mut start = first.shape[axis].clone();
-        for part in &parts[1..] {
-            self.copy_into(part, &result.sliced(axis, &Span::new(&start, &part.shape[axis])));
-            start = start + &part.shape[axis];
-        }
+        self.copy_parts(&parts[1..], &result, axis, first.shape[axis].clone());
         result
     }
 }

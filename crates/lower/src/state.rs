@@ -5,7 +5,7 @@
 //! with that axis outermost: a run writes past its end, and the last step commits the new length.
 
 use rustc_hash::FxHashSet;
-use tensmith_ir::{Check, Condition, Dim, Expr, Formula, Graph, Location, Op, Span, Tensor, Type};
+use tensmith_ir::{Check, Condition, Dim, Expr, Formula, Graph, Location, Op, Tensor, Type};
 use tensmith_kernel::abi;
 
 use crate::plan::{BufferId, Storage};
@@ -139,11 +139,7 @@ impl Planner {
         let whole = self.states[position].view(cell, shape);
         self.states[position].appended = Some(whole.clone());
         self.extend(cell, &whole.bytes(), &parts[0].bytes());
-        let mut start = parts[0].shape[axis].clone();
-        for part in &parts[1..] {
-            self.copy_into(part, &whole.sliced(axis, &Span::new(&start, &part.shape[axis])));
-            start = start + &part.shape[axis];
-        }
+        self.copy_parts(&parts[1..], &whole, axis, parts[0].shape[axis].clone());
         Some(whole)
     }
 

@@ -45,6 +45,7 @@ impl Machine {
             Arithmetic::Float if product.suits_winograd() => (rows / 2.7, 4.0),
             Arithmetic::Float => (rows, 4.0),
             Arithmetic::Compressed(bytes) => (rows + WIDEN, bytes),
+            Arithmetic::Integer if product.suits_winograd() && !self.byte_dot => (rows / 4.0, 8.0),
             Arithmetic::Integer => {
                 let (rate, together) = if self.byte_dot { (4.0, 4) } else { (1.9, 2) };
                 let inputs = product.channels.0.max(1);

@@ -71,7 +71,9 @@ fn find<R: Copy>(instruction: &Instruction<R>, isa: Isa, needs_evex: bool) -> Op
         let is_allowed = match form.encoding() {
             EncodingKind::Legacy => !needs_evex,
             // A processor may have this in either encoding without the other.
-            EncodingKind::VEX if instruction.mnemonic == Mnemonic::Vpdpbusd => isa == Isa::AvxVnni,
+            EncodingKind::VEX if matches!(instruction.mnemonic, Mnemonic::Vpdpbusd | Mnemonic::Vpdpwssd) => {
+                isa == Isa::AvxVnni
+            }
             EncodingKind::VEX => !needs_evex && isa >= Isa::Avx2,
             EncodingKind::EVEX => isa.has_avx512(),
             _ => false,

@@ -38,8 +38,12 @@ pub fn products_of_bytes_and_halves(target: &dyn Target) {
             let [a, b, sum] = [0, 1, 2].map(|cell| record.load(Type::VecI32, cell * CELL));
             let widened =
                 [false, true].into_iter().flat_map(|upper| SIGNS.map(|sign| a.widen_pair(upper, sign)));
-            for (cell, result) in
-                widened.chain([a.dot_bytes(b, sum) ^ a.dot_signed_bytes(sum, b), a.dot_halves(b)]).enumerate()
+            for (cell, result) in widened
+                .chain([
+                    a.dot_bytes(b, sum) ^ a.dot_signed_bytes(sum, b),
+                    a.dot_halves(b) ^ (b + sum.dot_halves(a)),
+                ])
+                .enumerate()
             {
                 record.store(cell * CELL, result);
             }

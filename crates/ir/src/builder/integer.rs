@@ -73,14 +73,11 @@ impl Builder {
     /// Pads a convolution's image with its zero point, and returns the op that remains to be done.
     fn pad_explicitly(&mut self, op: &Op, image: &mut Centered) -> Result<Op> {
         let mut op = op.clone();
-        let Op::Conv { windows, layout, .. } = &mut op else { return Ok(op) };
-        ensure!(self.rank(image.zero_point) == 0, "an image must have a single zero point");
-        let rank = self.rank(image.codes);
-        let (mut before, mut after) = (vec![Dim::ZERO; rank], vec![Dim::ZERO; rank]);
-        for (axis, window) in layout.spatial_axes(rank).zip(windows) {
-            before[axis] = std::mem::replace(&mut window.before, Dim::ZERO);
-            after[axis] = std::mem::replace(&mut window.after, Dim::ZERO);
+        if !matches!(op, Op::Conv { .. }) {
+            return Ok(op);
         }
+        ensure!(self.rank(image.zero_point) == 0, "an image must have a single zero point");
+        let (before, after) = op.take_padding(self.rank(image.codes));
         if let Some(value) = self.as_constant(image.zero_point).map(|tensor| tensor.get(0)) {
             image.codes = self.push(Op::Pad { before, after, value }, &[image.codes])?;
         } else if !before.iter().chain(&after).all(Dim::is_zero) {

@@ -48,7 +48,7 @@ impl Planner {
         if conv.is_depthwise() {
             return self.depthwise(conv);
         }
-        if conv.suits_winograd() {
+        if conv.suits_winograd(&self.machine()) {
             return self.winograd(conv);
         }
         let filters = self.filters(self.precision, conv.weights, conv.groups);

@@ -203,7 +203,16 @@ pub struct Sink<'e> {
 impl<'e> Sink<'e> {
     /// One that only stores.
     pub fn plain(result: Cursor<'e>) -> Self {
-        Self { result, bias: None, tail: Applier::identity() }
+        Self::of_sums(result, DType::F32)
+    }
+
+    /// The same for sums of `f32` or `i32`.
+    pub fn of_sums(result: Cursor<'e>, dtype: DType) -> Self {
+        Self {
+            result: Cursor { dtype, ..result },
+            bias: None,
+            tail: Applier { dtype, ..Applier::identity() },
+        }
     }
 
     /// Moved by whole rows, and by an offset within the row.

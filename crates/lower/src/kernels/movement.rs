@@ -62,12 +62,16 @@ impl Planner {
             return whole;
         }
         let result = self.buffer(parts[0].dtype, shape);
-        let mut start = Dim::ZERO;
+        self.copy_parts(parts, &result, axis, Dim::ZERO);
+        result
+    }
+
+    /// Copies parts one after another into `whole`, from `start` on along an axis.
+    pub fn copy_parts(&mut self, parts: &[View], whole: &View, axis: usize, mut start: Dim) {
         for part in parts {
-            self.copy_into(part, &result.sliced(axis, &Span::new(&start, &part.shape[axis])));
+            self.copy_into(part, &whole.sliced(axis, &Span::new(&start, &part.shape[axis])));
             start = start + &part.shape[axis];
         }
-        result
     }
 
     pub fn pad(&mut self, view: &View, before: &[Dim], shape: &[Dim], value: Scalar) -> View {

@@ -20,6 +20,8 @@ pub struct Reading<'a> {
     input: Watch,
     parameters: Parameters,
     balance: Option<&'a Balance>,
+    /// A convolution whose channels are shifted. No one code then stands for 0, so its padding is quantized too.
+    pads_for: Option<NodeId>,
 }
 
 impl<'a> Reading<'a> {
@@ -31,7 +33,17 @@ impl<'a> Reading<'a> {
         };
         let balance =
             treatment.tuned.as_ref().map(|tuned| &tuned.balance).filter(|it| !it.factors.is_empty());
-        Self { input: layer.input, parameters, balance }
+        let reading = Self { input: layer.input, parameters, balance, pads_for: None };
+        Self {
+            pads_for: (reading.is_shifted() && !layer.windows.is_empty()).then_some(layer.node),
+            ..reading
+        }
+    }
+
+    /// Whether it is static, and its bytes stand for the channels less a number each.
+    pub fn is_shifted(&self) -> bool {
+        matches!(self.parameters, Parameters::Fixed(_))
+            && self.balance.is_some_and(|it| !it.shifts.is_empty())
     }
 }
 
@@ -39,6 +51,8 @@ impl<'a> Reading<'a> {
 #[derive(Clone, Copy)]
 pub enum Operand {
     Plain(Value),
+    /// With the convolution's padding in it.
+    Padded(Value),
     /// With its channels last.
     Rows(Value),
     /// In units of each picture's `step`, which the result must be multiplied by.
@@ -83,7 +97,8 @@ impl<'a> Activations<'a> {
         let [codes, step, zero_point] = self.codes(rewriter, reading)?;
         Ok(match reading.parameters {
             Parameters::Fixed(_) => {
-                Operand::Plain(rewriter.push(Op::Dequantize, &[codes, step, zero_point])?)
+                let input = rewriter.push(Op::Dequantize, &[codes, step, zero_point])?;
+                if reading.pads_for.is_some() { Operand::Padded(input) } else { Operand::Plain(input) }
             }
             Parameters::PerRow => Operand::Rows(rewriter.push(Op::Dequantize, &[codes, step, zero_point])?),
             Parameters::PerPicture => {
@@ -194,7 +209,14 @@ fn channel_steps(builder: &mut Builder, reading: Reading<'_>, like: Value, step:
 }
 
 fn quantize_statically(rewriter: &mut Rewriter<'_>, reading: Reading<'_>, range: Range) -> Result<Codes> {
-    let input = rewriter.get(reading.input.value)?;
+    let mut input = rewriter.get(reading.input.value)?;
+    if let Some(conv) = reading.pads_for {
+        let (before, after) = rewriter.map_op(&rewriter.old[conv].op).take_padding(rewriter.rank(input));
+        input = rewriter.push(Op::Pad { before, after, value: Scalar::from(0.0) }, &[input])?;
+    }
+    if let Some(balance) = reading.balance {
+        input = per_channel(rewriter, Sub, (input, reading.input.channel_axis), &balance.shifts)?;
+    }
     let step = rewriter.scalar_like(input, range.step().into())?;
     let zero_point = rewriter.constant(Scalar::from_i64(DType::U8, range.zero_point().into()))?;
     let steps = channel_steps(rewriter, reading, input, step)?;

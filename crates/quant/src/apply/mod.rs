@@ -112,7 +112,9 @@ impl<'a> Applier<'a> {
     fn add(&mut self, rewriter: &mut Rewriter<'_>, id: NodeId) -> Result<()> {
         let old = rewriter.old;
         let operand = |&input: &Value| match self.first_reading(input) {
-            Some((reading, Treatment { scheme: Scheme::Int8Static, residual: true, .. })) => {
+            Some((reading, Treatment { scheme: Scheme::Int8Static, residual: true, .. }))
+                if !reading.is_shifted() =>
+            {
                 self.activations.for_addition(rewriter, reading)
             }
             _ => rewriter.get(input),

@@ -23,7 +23,7 @@ pub fn multiply(
         bias = Some(corrected(rewriter, bias, &tuned.correction)?);
     }
     let operands = |input| [input, weights].into_iter().chain(bias).collect::<Vec<_>>();
-    let (op, rank, axis) =
+    let (mut op, rank, axis) =
         (rewriter.map_op(&node.op), rewriter.old.rank(node.output()), layer.output.channel_axis);
     match input {
         Operand::Plain(input) if layer.kind == Kind::MatMul && treatment.scheme == Scheme::Int4Weights => {
@@ -31,6 +31,10 @@ pub fn multiply(
             rewriter.push(op, &operands(rounded))
         }
         Operand::Plain(input) => rewriter.push(op, &operands(input)),
+        Operand::Padded(input) => {
+            op.take_padding(rank);
+            rewriter.push(op, &operands(input))
+        }
         Operand::Rows(rows) => {
             let result = rewriter.push(Op::MatMul, &operands(rows))?;
             rewriter.transpose(result, (0..axis).chain([rank - 1]).chain(axis..rank - 1).collect())

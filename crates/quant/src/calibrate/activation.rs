@@ -3,10 +3,14 @@
 use tensmith_ir::Tensor;
 
 use super::Histogram;
+use super::grid::{Grid, Values};
 use crate::Range;
 
 /// Values beyond this would overflow their squares' sums.
 const LARGEST: f32 = 1e15;
+
+/// A tensor with more is not taken for a picture.
+const MOST_COLOURS: usize = 8;
 
 #[derive(Clone, Copy, Default)]
 pub struct Channel {
@@ -22,6 +26,8 @@ pub struct Channel {
 pub struct Activation {
     pub histogram: Histogram,
     pub(crate) channels: Vec<Channel>,
+    /// Of each channel, or of none.
+    values: Vec<Values>,
     /// Over all samples.
     pub(crate) rows: f64,
     /// The sum over the samples of the square of their ranges' widths.
@@ -31,8 +37,9 @@ pub struct Activation {
 
 impl Activation {
     pub(super) fn new(channels: usize) -> Self {
+        let values = vec![Values::default(); if channels <= MOST_COLOURS { channels } else { 0 }];
         let channels = vec![Channel::default(); channels];
-        Self { histogram: Histogram::default(), channels, rows: 0.0, spans: 0.0, samples: 0.0 }
+        Self { histogram: Histogram::default(), channels, values, rows: 0.0, spans: 0.0, samples: 0.0 }
     }
 
     /// Adds one sample's tensor, whose channels are last.
@@ -64,6 +71,9 @@ impl Activation {
             channel.nonzero += f64::from(nonzero[index]);
             whole = whole.union(seen);
         }
+        for (channel, seen) in self.values.iter_mut().enumerate() {
+            seen.add(values[channel..].iter().copied().step_by(count));
+        }
         self.histogram.add(&values);
         self.rows += (values.len() / count) as f64;
         self.spans += f64::from(whole.width()).powi(2);
@@ -78,6 +88,11 @@ impl Activation {
     /// From the lowest value to the highest, with 0 included.
     pub fn range(&self) -> Range {
         self.channels.iter().fold(Range::default(), |range, channel| range.union(channel.range))
+    }
+
+    /// Each channel's, if all were made from bytes.
+    pub(crate) fn grids(&self) -> Option<Vec<Grid>> {
+        self.values.iter().map(Values::grid).collect::<Option<Vec<_>>>().filter(|grids| !grids.is_empty())
     }
 
     pub(crate) fn rows_per_sample(&self) -> f64 {

@@ -1,6 +1,7 @@
 //! Runs the float graph on the samples, and keeps a summary of fixed size of what each product reads.
 
 mod activation;
+mod grid;
 mod histogram;
 mod patches;
 

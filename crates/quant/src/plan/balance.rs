@@ -68,7 +68,9 @@ impl Analysis {
         let (fixed, dynamic) = if site.is_quantized_already {
             (exact(), exact())
         } else {
-            let fixed = fixed_candidates(activation, range, may_balance && site.declared.is_none());
+            let is_free = may_balance && site.declared.is_none();
+            let mut fixed = fixed_candidates(activation, range, is_free);
+            fixed.extend(on_grid(activation, range).filter(|_| is_free && rule == RangeRule::LeastError));
             match own.iter().all(|layer| layer.is_pointwise()) {
                 true => {
                     let balances =
@@ -80,13 +82,15 @@ impl Analysis {
         };
         let (fixed, errors) = best(&models, fixed);
         let variance: f32 = (0..errors.len()).map(|channel| activation.variance(channel)).sum();
+        let suits_additions =
+            fixed.balance.shifts.is_empty() && errors.iter().sum::<f32>() <= ADDITION_NOISE * variance;
         Self {
             // Samples that leave a tensor at zero, as an initial state is, say nothing of its range.
             range: (range != Range::default() || site.declared.is_some()).then_some(range),
             fixed,
             dynamic: best(&models, dynamic).0,
             weight_noise: best(&models, exact()).0.noise,
-            suits_additions: errors.iter().sum::<f32>() <= ADDITION_NOISE * variance,
+            suits_additions,
         }
     }
 
@@ -151,6 +155,17 @@ fn fixed_candidates(activation: &Activation, range: Range, may_balance: bool) ->
         });
     }
     candidates
+}
+
+/// Gives each channel of a picture the bytes that it was made from. Those must reach 0, which pads it.
+fn on_grid(activation: &Activation, range: Range) -> Option<Candidate> {
+    let (grids, zero_point) = (activation.grids()?, f32::from(range.zero_point()));
+    let balance = Balance {
+        factors: grids.iter().map(|grid| grid.step / range.step()).collect(),
+        shifts: grids.iter().map(|grid| grid.low + zero_point * grid.step).collect(),
+    };
+    let holds_zero = grids.iter().all(|grid| (-0.5..=255.5).contains(&(-grid.low / grid.step)));
+    holds_zero.then(|| Candidate { balance, errors: vec![0.0; grids.len()], risk: 0.0 })
 }
 
 /// For a range that is found for each row.

@@ -8,7 +8,7 @@ use crate::{Reason, Scheme};
 const USUAL_NOISE: f64 = 2e-4;
 
 /// What a share of the model's usual noise is worth in a share of its time: one decibel buys about 4%.
-const NOISE_PRICE: f64 = 0.18;
+const NOISE_PRICE: f64 = 0.12;
 
 /// Layers without integer arithmetic keep float weights while each is below the first share of the model's
 /// constants, and all together stay below the second.

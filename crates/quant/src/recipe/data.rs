@@ -74,7 +74,7 @@ fn fits(rounded: &Rounded, layer: &Layer, scheme: Scheme) -> bool {
     let levels = if scheme == Scheme::Int4Weights { -8..=7 } else { -127..=127 };
     layer.is_product()
         && (factors.is_empty() || scheme.is_integer() && factors.len() == layer.channels())
-        && (shifts.is_empty() || scheme == Scheme::Int8Dynamic && shifts.len() == factors.len())
+        && (shifts.is_empty() || shifts.len() == factors.len())
         && (codes.len(), scales.len()) == (layer.weights.len(), layer.scale_count(scheme))
         && correction.len() == layer.outputs()
         && codes.iter().all(|code| levels.contains(code))

@@ -5,13 +5,18 @@ use tensmith_quant::Reason;
 use super::*;
 
 #[test]
-fn integers_replace_winograd_only_where_every_variant_has_dot_products() {
+fn integers_are_chosen_only_where_no_variant_loses_by_them() {
     let source = "input %x: f32[1, 64, 32, 32]
         %y = conv %x, @ windows=[{size=3}, {size=3}] groups=1 layout=channels_first
         output %y \"y\"";
     let mut model = Model::new(source, &[random(1, &[64, 64, 3, 3])]);
     model.options.declared = vec![("x".into(), [-1.0, 1.0].into())];
     assert_eq!(schemes(&model.quantize(Mode::Int8, &Vec::new())), [Scheme::Int8Static]);
+    model.options.machines = vec![Machine::WASM_DOT, Machine::WASM];
+    assert_eq!(schemes(&model.quantize(Mode::Int8, &Vec::new())), [Scheme::Int8Static]);
+
+    // One channel fills only half of a word of halves.
+    let mut model = Model::new(&source.replace("[1, 64,", "[1, 1,"), &[random(1, &[64, 1, 3, 3])]);
     model.options.machines = vec![Machine::WASM_DOT, Machine::WASM];
     let (_, scheme, reason) = model.quantize(Mode::Int8, &Vec::new()).report.layers.remove(0);
     assert_eq!((scheme, reason), (Scheme::Int8Storage, Some(Reason::NoFaster)));

@@ -81,6 +81,33 @@ fn smoothing_folds_into_a_layer_norm_and_spares_its_other_readers() {
 }
 
 #[test]
+fn pictures_that_were_bytes_become_those_bytes_again() {
+    let source = "input %x: f32[1, 3, 16, 16]
+        %y = conv %x, @ windows=[{size=3, before=1, after=2}, {size=3, before=1}] groups=1 layout=channels_first
+        output %y \"y\"";
+    // Eight bits hold these weights exactly, so all error is the input's.
+    let model =
+        Model::new(source, &[shaped(1, &[8, 3, 3, 3], |at, x| if at % 27 < 9 { x.signum() } else { 0.0 })]);
+    let picture = |means: [f32; 3], jitter: f32| {
+        move |seed| {
+            shaped(seed, &[1, 3, 16, 16], |at, x| {
+                (((x + 1.0) * 128.0).floor() + jitter * x - means[at / 256]) / [58.4, 57.1, 20.0][at / 256]
+            })
+        }
+    };
+    let sqnr = |means, jitter| {
+        let quantized = model.quantize(STATIC, &samples(16, picture(means, jitter)));
+        model.sqnr(&quantized.graph, &[picture(means, jitter)(1)])[0]
+    };
+    assert!(sqnr([124.0, 116.0, 103.0], 0.0) > 100.0);
+    // Only the padding, which lies between two bytes, is rounded.
+    let [bytes, others] = [0.0, 17.3].map(|jitter| sqnr([123.7, 116.3, 103.5], jitter));
+    assert!(bytes > others + 4.0 && others > 40.0, "{bytes}, {others}");
+    // No byte is near 0.
+    assert!(sqnr([-300.0; 3], 0.0) > 40.0);
+}
+
+#[test]
 fn each_rule_gives_its_range() {
     let mut model = Model::linear(random(1, &[2, 2]));
     // One value in a million lies far out.

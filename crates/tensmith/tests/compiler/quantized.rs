@@ -66,6 +66,23 @@ fn integer_convolution() {
     ]);
 }
 
+/// Its sums have 26 bits, which 112 channels of the lowest weights just fit and 116 do not.
+#[test]
+fn integer_winograd_convolution() {
+    let conv = |image: String, filters: String, windows: [&str; 2]| {
+        let windows = windows.join(", ");
+        (image, format!("%y = conv %a, {filters} groups=1 windows=[{windows}] layout=channels_last"))
+    };
+    let biased = |inputs, weights| format!("i8[O, {inputs}, 3, 3]{weights}, i32[O]{{special}}");
+    sweep([
+        conv(format!("u8[B, U, V, I]{CODES}"), biased("I", WEIGHTS), [SAME; 2]),
+        conv("u8[1, U, V, 20]{special}".into(), biased("20", "{special}"), ["{size=3}", "{size=3, after=2}"]),
+        conv("u8[1, 9, 9, 112]{255}".into(), "i8[16, 112, 3, 3]{-128}".into(), [SAME; 2]),
+        conv("u8[1, 9, 9, 116]{255}".into(), "i8[16, 116, 3, 3]{-128}".into(), [SAME; 2]),
+        conv(format!("u8[1, 17, 30, 64]{CODES}"), format!("i8[65, 64, 3, 3]{WEIGHTS}"), [SAME; 2]),
+    ]);
+}
+
 #[test]
 fn dequantized_products() {
     let image = "%x = dequantize %a, f32{0.125}, u8{90}";

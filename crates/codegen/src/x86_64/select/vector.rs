@@ -32,6 +32,7 @@ impl Selector<'_> {
                 let count = self.source(operands[1]);
                 self.define(lane_mnemonic(op, width), width, &[a.into(), count])
             }
+            (Op::Binary(Binary::Add), _) if let Some(sum) = self.add_products(operands, regs) => sum,
             (&Op::Binary(op), &[a, b]) => self.combine(lane_mnemonic(op, width), a, b),
             (&Op::Compare(op), &[a, b]) if from.is_float() => self.compare_float_lanes(op, a, b),
             (&Op::Compare(op), &[a, b]) => self.compare_integer_lanes(op, a, b),
@@ -66,6 +67,17 @@ impl Selector<'_> {
             (&Op::Across(op), &[a]) => self.across(op, a),
             _ => unreachable!("{op:?} was verified"),
         }
+    }
+
+    /// With VNNI, the sum of two vectors is one instruction if either is a dot product of halves.
+    fn add_products(&mut self, operands: &[Value], regs: &[Reg]) -> Option<Reg> {
+        let products = |side: usize| match self.definition(operands[side]) {
+            Some((Op::Dot(Dot::Halves), &[a, b])) => Some(([a, b], regs[1 - side])),
+            _ => None,
+        };
+        let (factors, sum) = (0..2).find_map(products).filter(|_| self.isa.machine().byte_dot)?;
+        let factors = factors.map(|factor| self.reg(factor).into());
+        Some(self.overwrite(Vpdpwssd, sum, &factors))
     }
 
     fn float_unary(&mut self, op: Unary, a: Reg) -> Reg {
