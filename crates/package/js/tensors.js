@@ -1,6 +1,7 @@
 // The caller's tensors: what the WebAssembly cannot check of them, and strings.
 
 /** @import * as api from "./api.js" */
+import { decodeUtf8, encodeUtf8 } from "./utf8.js";
 
 export const ARRAYS = {
   bool: Uint8Array,
@@ -118,8 +119,7 @@ export function copyOf({ type, dims, data }) {
  */
 export function encodeStrings({ type, dims, data }) {
   if (!Array.isArray(data)) return { type, dims, data };
-  const encoder = new TextEncoder();
-  const rows = data.map((text) => encoder.encode(text));
+  const rows = data.map(encodeUtf8);
   const width = rows.reduce((most, row) => Math.max(most, row.length), 1);
   const bytes = new Uint8Array(rows.length * width);
   rows.forEach((row, index) => bytes.set(row, index * width));
@@ -132,9 +132,8 @@ export function encodeStrings({ type, dims, data }) {
  */
 export function decodeStrings(dims, bytes) {
   const width = dims.pop() ?? 0;
-  const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
   return Array.from(
     { length: dims.reduce((count, dim) => count * dim, 1) },
-    (_, index) => decoder.decode(bytes.subarray(index * width, (index + 1) * width)).split("\0", 1)[0],
+    (_, index) => decodeUtf8(bytes.subarray(index * width, (index + 1) * width)).split("\0", 1)[0],
   );
 }
