@@ -19,6 +19,7 @@ use tensmith_ir::{Dim, Graph, Location, Result};
 use tensmith_kernel::Module;
 use tensmith_target::Machine;
 
+pub use runtime::Footprint;
 pub use weights::Weights;
 
 use crate::planner::Planner;
@@ -67,6 +68,7 @@ pub struct Program {
     pub derived_bytes: u64,
     /// Bytes that an instance needs for activations and outputs, if no shape is open.
     pub instance_bytes: Option<u64>,
+    pub footprint: Footprint,
 }
 
 /// What a profile says about a step.

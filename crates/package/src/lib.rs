@@ -1,5 +1,6 @@
 //! Packages and their bindings. Internal to tensmith: nothing here is a stable API.
 
+pub mod c;
 mod folder;
 pub mod host;
 mod manifest;
@@ -33,23 +34,30 @@ pub enum Target {
     Native,
     #[serde(rename = "x86-64")]
     X86_64,
+    /// Source code, for any processor with a C compiler.
+    C,
     Reference,
 }
 
 impl Target {
-    pub const ALL: [Self; 4] = [Self::Wasm, Self::Native, Self::X86_64, Self::Reference];
+    pub const ALL: [Self; 5] = [Self::Wasm, Self::Native, Self::X86_64, Self::C, Self::Reference];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Wasm => "wasm",
             Self::Native => "native",
             Self::X86_64 => "x86-64",
+            Self::C => "c",
             Self::Reference => "reference",
         }
     }
 
     pub fn is_native(self) -> bool {
         matches!(self, Self::Native | Self::X86_64)
+    }
+
+    pub fn has_c_api(self) -> bool {
+        self.is_native() || self == Self::C
     }
 }
 

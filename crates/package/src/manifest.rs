@@ -42,7 +42,7 @@ pub struct Manifest {
     /// In one run, unless they depend on an open dimension or the target does not count them.
     pub multiply_adds: Option<u64>,
     pub memory: Memory,
-    /// Only a native package has one.
+    /// Only a package with a C API has one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub library: Option<Library>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -137,13 +137,13 @@ impl Manifest {
         use crate::wasm::{BASELINE, DOT, PACKAGE_JSON, RELAXED, SCRIPT, TYPES};
         let fixed: &[&str] = match self.target {
             Target::Wasm => &[SCRIPT, TYPES, BASELINE, RELAXED, DOT, PACKAGE_JSON, WEIGHTS, STEPS],
-            Target::Native | Target::X86_64 => &[WEIGHTS, STEPS],
+            Target::Native | Target::X86_64 | Target::C => &[WEIGHTS, STEPS],
             Target::Reference => &[GRAPH, WEIGHTS],
         };
-        let named = self
-            .library
-            .iter()
-            .flat_map(|Library { name, .. }| [name.library(), name.object(), name.header()]);
+        let named = self.library.iter().flat_map(|Library { name, .. }| match self.target {
+            Target::C => vec![crate::c::source_file(name), name.header()],
+            _ => vec![name.library(), name.object(), name.header()],
+        });
         let recipe: &[&str] = match self.recipe {
             None => &[],
             Some(RecipeFiles::Text) => &[crate::RECIPE],

@@ -3,6 +3,7 @@
 
 mod driver;
 mod feedback;
+mod footprint;
 mod grow;
 mod heap;
 mod inputs;
@@ -17,6 +18,7 @@ mod team;
 use tensmith_ir::{Error, Result};
 use tensmith_kernel::{ModuleBuilder, Type, abi};
 
+pub use footprint::Footprint;
 pub use grow::grow;
 pub use inputs::Input;
 pub use instance::{IDLE, Instance, SLOT_BYTES, Slot};
@@ -79,8 +81,16 @@ pub fn assemble(
     export_resume(&module, &plan, &resumptions, &table);
     state::export(&module, &plan, &states, table.first_step(maintenance.save));
     module.export("step", driver::step(&module, &table, arguments, team, feedback.as_ref()));
+    let footprint = Footprint::of(&plan, &memory, instance_bytes, inputs, &states);
     let (derived_bytes, instance_bytes) = (plan.derived_bytes, memory.total());
-    Ok(Program { module: module.finish(), weights, steps: table.into_infos(), derived_bytes, instance_bytes })
+    Ok(Program {
+        module: module.finish(),
+        weights,
+        steps: table.into_infos(),
+        derived_bytes,
+        instance_bytes,
+        footprint,
+    })
 }
 
 fn is_native(module: &ModuleBuilder) -> bool {

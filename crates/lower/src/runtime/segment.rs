@@ -23,6 +23,8 @@ pub struct Memory {
     scratch: u64,
     cells: u64,
     is_open: bool,
+    /// Each segment's bytes of arena, and of scratch memory.
+    pub segments: Vec<[u64; 2]>,
 }
 
 impl Memory {
@@ -200,15 +202,17 @@ pub fn encode(
     }
     memory.arena = memory.arena.max(if arena_is_fixed { arena_bytes } else { 0 });
 
-    let mut rows = Vec::new();
+    let (mut rows, mut scratch) = (Vec::new(), 0);
     for step in &segment.steps {
         let work = &step.work;
         let counts = [Argument::Size(work.items.clone()), Argument::Integer(work.cost.clone())];
         let sums = counts.iter().chain(&work.arguments).map(|argument| encoder.argument(argument, table));
         rows.push(sums.collect::<Result<Vec<Sum>>>().map_err(|error| error.at(&step.location))?);
         encoder.sum(Slot::ZERO, &work.scratch, true).map_err(|error| error.at(&step.location))?;
-        memory.scratch = memory.fixed(&work.scratch).max(memory.scratch);
+        scratch = memory.fixed(&work.scratch).max(scratch);
     }
+    memory.scratch = memory.scratch.max(scratch);
+    memory.segments.push([arena_bytes, scratch]);
 
     let tables = [(place(module, heap), arena_rows), (reserve_cells(module, heap), cell_rows)];
     let enter = enter(module, heap, team, &encoder, &segment, &tables);

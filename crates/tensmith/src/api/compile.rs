@@ -25,6 +25,8 @@ pub enum Target {
     X86_64,
     /// WebAssembly, with bindings for JavaScript. Such a package can be saved, but not loaded here.
     Wasm,
+    /// One file of C, for any little-endian processor. Such a package can be saved, but not loaded here.
+    C,
 }
 
 /// The arithmetic of products with a model's float weights.
@@ -113,6 +115,7 @@ pub(super) fn build(
         Target::Native => tensmith_package::Target::Native,
         Target::X86_64 => tensmith_package::Target::X86_64,
         Target::Wasm => tensmith_package::Target::Wasm,
+        Target::C => tensmith_package::Target::C,
     };
     let name = name.map(native::Name::try_from).transpose().map_err(Error::invalid)?.unwrap_or_default();
     let settings = Settings { library: native::Options { name, embed_weights }, ..Settings::new(target) };

@@ -14,6 +14,7 @@ use crate::dump::Dump;
 use crate::failure::{Failure, Result};
 use crate::quantize::{self, Audience};
 use crate::targets::Settings;
+use crate::targets::combinations::require;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -22,7 +23,7 @@ pub struct Arguments {
     /// The package's folder; an earlier package there is replaced
     #[arg(short, long, value_name = "DIR")]
     output: PathBuf,
-    /// `native` is for this processor, `x86-64` for any with AVX2, and the slow `reference` for checking the others
+    /// `native` is for this processor, `x86-64` for any with AVX2, `c` for any with a C compiler, and the slow `reference` for checking the others
     #[arg(long, default_value = Target::Wasm.name(), value_parser = one_of(&Target::ALL, Target::name))]
     target: Target,
     #[command(flatten)]
@@ -52,10 +53,8 @@ pub struct Arguments {
 pub fn build(arguments: &Arguments, audience: Audience<'_>) -> Result<(Package, String)> {
     let Arguments { model, target, arithmetic, name, embed_weights, dump_ir, bindings, quantizing, .. } =
         arguments;
-    if !target.is_native() && (name.is_some() || *embed_weights) {
-        return Err(Failure::usage("--name and --embed-weights are for native libraries")
-            .with_hint("add --target native or --target x86-64"));
-    }
+    require("--name", name.is_some(), *target, Target::has_c_api)?;
+    require("--embed-weights", *embed_weights, *target, Target::has_c_api)?;
     let library = native::Options { name: name.clone().unwrap_or_default(), embed_weights: *embed_weights };
     let settings = arithmetic.apply(Settings { library, ..Settings::new(*target) })?;
     let wasm =

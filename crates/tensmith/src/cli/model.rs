@@ -14,6 +14,7 @@ use crate::dump::Dump;
 use crate::failure::{Failure, Result};
 use crate::files;
 use crate::numpy::{self, Arrays};
+use crate::targets::combinations::require;
 use crate::targets::{self, Execution, Session, Settings};
 
 #[derive(clap::Args, Default, PartialEq)]
@@ -198,19 +199,12 @@ pub struct Processor {
 
 impl Processor {
     fn execution(&self, target: Target) -> Result<Execution> {
-        if target.is_native() {
-            let cpu = if self.cpu.is_some() { self.cpu } else { cpu_from_environment()? };
-            return Ok(Execution { threads: self.threads, cpu });
-        }
-        if target == Target::Wasm && self.cpu.is_none() {
-            return Ok(Execution { threads: self.threads, cpu: None });
-        }
-        if self.threads != 1 || self.cpu.is_some() {
-            let fault = if self.cpu.is_some() { "there is no --cpu" } else { "--threads must be 1" };
-            let message = format!("for the target {}, {fault}", target.name());
-            return Err(Failure::usage(message).with_hint("compile for native or x86-64"));
-        }
-        Ok(Execution { threads: 1, cpu: None })
+        require("more than one thread", self.threads != 1, target, |it| {
+            it.has_c_api() || it == Target::Wasm
+        })?;
+        require("--cpu", self.cpu.is_some(), target, Target::is_native)?;
+        let cpu = if self.cpu.is_none() && target.is_native() { cpu_from_environment()? } else { self.cpu };
+        Ok(Execution { threads: self.threads, cpu })
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use tensmith_ir::Graph;
 use tensmith_kernel::Module;
-use tensmith_lower::{Options, Program, StepInfo, Weights, lower};
+use tensmith_lower::{Footprint, Options, Program, StepInfo, Weights, lower};
 use tensmith_package::{Content, Manifest, Memory, Package, STEPS, Source, Target};
 use tensmith_target::Machine;
 
@@ -15,6 +15,7 @@ use crate::steps::{Step, StepTables};
 
 pub struct Lowered {
     pub module: Module,
+    pub footprint: Footprint,
     steps: Vec<StepInfo>,
 }
 
@@ -34,7 +35,7 @@ impl<'g> Variants<'g> {
     /// `stage` is the variant's name in dumps.
     pub fn lower(&mut self, stage: &str, machine: &Machine, dump: &mut Dump) -> Result<Lowered> {
         let start = Instant::now();
-        let Program { module, weights, steps, derived_bytes, instance_bytes } =
+        let Program { module, weights, steps, derived_bytes, instance_bytes, footprint } =
             lower(self.graph, machine, self.options)?;
         dump.kernels(stage, start.elapsed(), &module)?;
         let mut memory = Memory { weights_bytes: weights.size(), derived_bytes, instance_bytes };
@@ -46,7 +47,7 @@ impl<'g> Variants<'g> {
             memory.instance_bytes = instance_bytes.zip(earlier.instance_bytes).map(|(a, b)| a.max(b));
         }
         self.shared = Some((weights, memory));
-        Ok(Lowered { module, steps })
+        Ok(Lowered { module, footprint, steps })
     }
 
     /// Enters a variant in the package's table of steps.

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use tensmith_ir::Tensor;
 use tensmith_package::native::loader;
-use tensmith_package::runner::{Process, Toolchain};
+use tensmith_package::runner::{Process, Toolchain, code_file};
 use tensmith_package::{Manifest, Target};
 
 use super::{Execution, Repeat, StepTime};
@@ -32,7 +32,7 @@ impl Session {
     pub fn open(folder: &Path, manifest: &Manifest, Execution { threads, cpu }: Execution) -> Result<Self> {
         let toolchain = Toolchain::from_environment();
         let work = tempfile::tempdir().map_err(Failure::io("make a folder in", &std::env::temp_dir()))?;
-        let code = Vec::from_iter(manifest.library.iter().map(|library| folder.join(library.name.object())));
+        let code = Vec::from_iter(code_file(manifest).map(|file| folder.join(file)));
         let process = toolchain.link(&[(folder, manifest)], &code, work.path())?.start(0, threads, cpu)?;
         let (variant, plural) = (process.variant(), if threads == 1 { "" } else { "s" });
         let engine = format!("{variant} code on {threads} thread{plural}, {}", toolchain.describe());

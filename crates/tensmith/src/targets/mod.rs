@@ -1,5 +1,7 @@
 //! Each target is a module that builds a package, and opens one to run it.
 
+mod c;
+pub mod combinations;
 mod compiled;
 mod external;
 pub mod native;
@@ -53,10 +55,12 @@ impl Settings {
     }
 
     pub fn with_precision(self, precision: Precision) -> Result<Self> {
-        if precision != Precision::F32 && !self.target.is_native() {
-            return Err(Failure::usage("the precision bf16 is for native code")
-                .with_hint("compile for native or x86-64"));
-        }
+        combinations::require(
+            "--precision bf16",
+            precision != Precision::F32,
+            self.target,
+            Target::is_native,
+        )?;
         Ok(Self { lowering: tensmith_lower::Options { precision, ..self.lowering }, ..self })
     }
 }
@@ -86,6 +90,7 @@ pub fn build_canonical(
     let build = match settings.target {
         Target::Wasm => wasm::build,
         Target::Native | Target::X86_64 => native::build,
+        Target::C => c::build,
         Target::Reference => return Ok(reference::build(&graph, source)),
     };
     build(&run_passes(passes::shape_for_kernels, graph, dump)?, source, settings, dump)
@@ -96,6 +101,7 @@ pub fn machines(settings: &Settings) -> Result<Vec<Machine>> {
     match settings.target {
         Target::Wasm | Target::Reference => Ok(vec![Machine::WASM_DOT, Machine::WASM]),
         Target::Native | Target::X86_64 => native::machines(settings),
+        Target::C => Ok(c::machines()),
     }
 }
 
@@ -108,6 +114,7 @@ pub fn open(folder: &Path, manifest: &Manifest, execution: Execution) -> Result<
     Ok(match manifest.target {
         Target::Wasm => Box::new(node::Session::open(folder, manifest, execution.threads)?),
         Target::Native | Target::X86_64 => Box::new(native::Session::open(folder, manifest, execution)?),
+        Target::C => return Err(Failure::refused("its model.json names no library").in_file(folder)),
         Target::Reference => Box::new(reference::Session::open(folder)?),
     })
 }

@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::{env, thread};
+use std::{env, fs, thread};
 
 use tensmith_ir::text::parse;
 use tensmith_ir::{Result, Tensor};
-use tensmith_package::runner::{Program, Toolchain};
+use tensmith_package::runner::{Program, Toolchain, code_file};
 use tensmith_package::{Manifest, Target, native};
 
 use crate::case::{Case, Source};
@@ -14,6 +14,7 @@ use crate::runner::{Failure, check_all, check_calls, expect_error, expect_the_re
 
 /// How many cases share one run of the C compiler.
 const BATCH: usize = 14;
+const IN_A_BUFFER: &str = include_str!("in_a_buffer.c");
 
 struct Built {
     source: Source,
@@ -89,8 +90,16 @@ fn build(
 
 fn link(built: &[Built], work: &Path) -> Result<Program> {
     let packages: Vec<_> = built.iter().map(|it| (it.folder.as_path(), &it.manifest)).collect();
-    let code: Vec<_> =
-        built.iter().map(|it| it.folder.join(it.manifest.library.as_ref().unwrap().name.object())).collect();
+    let mut code: Vec<_> = built.iter().map(|it| it.folder.join(code_file(&it.manifest).unwrap())).collect();
+    if built[0].manifest.target == Target::C {
+        let include = |(file, it): (&PathBuf, &Built)| {
+            let name = it.manifest.library.as_ref().unwrap().name.as_str();
+            IN_A_BUFFER.replace("$name", name).replace("$file", file.to_str().unwrap())
+        };
+        let all = work.join("all.c");
+        fs::write(&all, String::from_iter(code.iter().zip(built).map(include))).unwrap();
+        code = vec![all];
+    }
     Toolchain::from_environment().link(&packages, &code, work)
 }
 
