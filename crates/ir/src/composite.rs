@@ -97,7 +97,7 @@ impl Builder {
                 let scaled = self.push(Mul, &[normalized, inputs[1]])?;
                 self.push(Add, &[scaled, inputs[2]])
             }
-            Op::Attention { scores, weights } => {
+            Op::Attention { scores, weights, .. } => {
                 let keys = self.transpose_matrices(inputs[1])?;
                 let products = self.push(Op::MatMul, &[x, keys])?;
                 let scores = self.map(scores, products, &inputs[3..])?;

@@ -563,7 +563,7 @@ pub fn layer_norm(site: &mut Site<'_>, _epsilon: &Float) -> Results {
     one(site.float(3)?, data.shape.clone())
 }
 
-pub fn attention(site: &mut Site<'_>, scores: &Formula, weights: &Formula) -> Results {
+pub fn attention(site: &mut Site<'_>, scores: &Formula, weights: &Formula, _rounded: &bool) -> Results {
     let (q, k, v, dtype) = (site.first(), site.operands[1], site.operands[2], site.float(3)?);
     let mismatch = || Error::invalid(format!("{q}, {k} and {v} are not queries, keys and values"));
     let ([batch @ .., queries, depth], [k_batch @ .., keys, k_depth], [v_batch @ .., values, width]) =

@@ -124,7 +124,7 @@ const MANY: usize = usize::MAX;
 macro_rules! ops {
     ($(
         $(#[$doc:meta])*
-        $variant:ident $({ $($field:ident: $ty:ty),+ })? = $name:literal, operands $operands:expr, rule $rule:ident;
+        $variant:ident $({ $($field:ident: $ty:ty $(= $default:expr)?),+ })? = $name:literal, operands $operands:expr, rule $rule:ident;
     )+) => {
         /// What a node does. A failed `Guard`, `Bind`, `Gather` or `Scatter` ends the run.
         ///
@@ -152,7 +152,10 @@ macro_rules! ops {
             pub(crate) fn attributes(&self) -> Vec<(String, Attr)> {
                 match self {
                     $(Self::$variant $({ $($field),+ })? => {
-                        vec![$($((stringify!($field).into(), $field.encode())),+)?]
+                        let fields: Vec<(&str, Attr, Option<Attr>)> =
+                            vec![$($((stringify!($field), $field.encode(), None$(.or(Some($default.encode())))?)),+)?];
+                        let given = fields.into_iter().filter(|(_, value, default)| default.as_ref() != Some(value));
+                        given.map(|(name, value, _)| (name.into(), value)).collect()
                     })+
                 }
             }
@@ -161,7 +164,7 @@ macro_rules! ops {
                 match name {
                     $($name => {
                         attributes.has_only(&[$($(stringify!($field)),+)?])?;
-                        Ok(Self::$variant $({ $($field: attributes.field(stringify!($field))?),+ })?)
+                        Ok(Self::$variant $({ $($field: attributes.field_or(stringify!($field), None$(.or(Some($default)))?)?),+ })?)
                     })+
                     _ => Err(Error::invalid(format!("there is no op `{name}`"))),
                 }
@@ -311,8 +314,10 @@ ops! {
     RmsNorm { epsilon: Float } = "rms_norm", operands 2..=2, rule layer_norm;
     /// `attention(q[…, m, d], k[…, n, d], v[…, n, e], extra…)` is `weights(softmax(scores(q·kᵀ, extra…)))·v`.
     /// The leading dimensions of `k` and `v` are those of `q` or the constant 1. `scores` scales and masks; its
-    /// extra operands are elementwise ones of `[…, m, n]`. `weights` has one operand.
-    Attention { scores: Formula, weights: Formula } = "attention", operands 3..=MANY, rule attention;
+    /// extra operands are elementwise ones of `[…, m, n]`. `weights` has one operand. If it is `rounded`, a kernel
+    /// may round the factors of both products to 16-bit integers.
+    Attention { scores: Formula, weights: Formula, rounded: bool = false }
+        = "attention", operands 3..=MANY, rule attention;
 }
 
 impl Op {

@@ -64,7 +64,7 @@ fn remedy(graph: &Graph, uses: &Uses, node: &Node) -> Option<Remedy> {
                 Some(_) => Some(Remedy::Expand),
             }
         }
-        Op::Attention { scores, weights } => {
+        Op::Attention { scores, weights, .. } => {
             let is_legal =
                 dtype == DType::F32 && fits(scores, dtype, &node.inputs[3..]) && fits(weights, dtype, &[]);
             (!is_legal).then_some(Remedy::Expand)

@@ -78,12 +78,27 @@ impl<'g> Scheduler<'g> {
 
     /// Adds the steps of a region, and returns its results.
     pub fn region(&mut self, region: &Region) -> Result<Vec<View>> {
-        for &id in &region.nodes {
-            let node = &self.graph[id];
+        let graph = self.graph;
+        let mut nodes = region.nodes.iter().map(|&id| &graph[id]).peekable();
+        while let Some(node) = nodes.next() {
             self.planner.location = node.location.clone();
-            self.node(node).map_err(|error| error.at(&node.location))?;
+            match nodes.next_if(|next| reduce_same_rows(graph, node, next)) {
+                Some(next) => self.reduce_together([node, next]),
+                None => self.node(node).map_err(|error| error.at(&node.location))?,
+            }
         }
         Ok(self.views(&region.results))
+    }
+
+    fn reduce_together(&mut self, nodes: [&Node; 2]) {
+        let [(first, axes), (second, _)] = nodes.map(|node| match &node.op {
+            Op::Reduce { reduction, axes } => (*reduction, axes),
+            _ => unreachable!("both are reductions"),
+        });
+        self.planner.location = nodes[0].location.merge(&nodes[1].location);
+        let operand = &self.views(&nodes[0].inputs)[0];
+        let results = self.planner.reduce_last_axes([first, second], operand, axes[0]);
+        nodes.into_iter().zip(results).for_each(|(node, view)| self.set(node.output(), view));
     }
 
     fn node(&mut self, node: &'g Node) -> Result<()> {
@@ -221,7 +236,9 @@ impl<'g> Scheduler<'g> {
             Op::Softmax { axis } => planner.softmax(&inputs[0], *axis),
             Op::LayerNorm { epsilon } => planner.layer_norm(inputs, epsilon.0),
             Op::RmsNorm { epsilon } => planner.rms_norm(inputs, epsilon.0),
-            Op::Attention { scores, weights } => planner.attention(inputs, scores, weights, shape),
+            Op::Attention { scores, weights, rounded } => {
+                planner.attention(inputs, [scores, weights], *rounded, shape)
+            }
             _ => {
                 return Err(Error::internal(format!(
                     "{} has no kernel, and a pass should have replaced it",
@@ -230,6 +247,13 @@ impl<'g> Scheduler<'g> {
             }
         })
     }
+}
+
+/// Whether two nodes reduce one tensor along the same last axes, as the two ends of a range do.
+fn reduce_same_rows(graph: &Graph, a: &Node, b: &Node) -> bool {
+    let (Op::Reduce { axes, .. }, Op::Reduce { axes: others, .. }) = (&a.op, &b.op) else { return false };
+    let are_last = |&first: &usize| axes.iter().copied().eq(first..graph.rank(a.inputs[0]));
+    a.inputs == b.inputs && axes == others && axes.first().is_some_and(are_last)
 }
 
 /// Whether a table is also, transposed, the weights of a matrix product, as tied embeddings are.

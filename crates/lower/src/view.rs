@@ -124,6 +124,20 @@ impl View {
         view
     }
 
+    /// Undoes any broadcast along the first `axes` axes.
+    pub fn unrepeated(&self, axes: usize) -> Self {
+        let mut view = self.clone();
+        (0..axes).filter(|&axis| self.strides[axis].is_zero()).for_each(|axis| view.shape[axis] = Dim::ONE);
+        view
+    }
+
+    /// Only the first `axes` axes, at the start of the others.
+    pub fn leading(mut self, axes: usize) -> Self {
+        self.shape.truncate(axes);
+        self.strides.truncate(axes);
+        self
+    }
+
     /// Repeats the axes of length 1, or a scalar, to fill `shape`.
     pub fn broadcast(&self, shape: &[Dim]) -> Self {
         let stride = |axis: usize| match self.shape.get(axis) {

@@ -89,7 +89,7 @@ fn widened(mut op: Op) -> Option<Op> {
         Op::Bitcast { .. } | Op::Decode { .. } | Op::Map { .. } | Op::Fused { .. } => return None,
         Op::Pad { value, .. } => *value = value.cast(DType::F32),
         Op::Scan { combine: formula, .. } | Op::Scatter { combine: formula, .. } => widen(formula)?,
-        Op::Attention { scores, weights } => widen(scores).and(widen(weights))?,
+        Op::Attention { scores, weights, .. } => widen(scores).and(widen(weights))?,
         _ => {}
     }
     Some(op)

@@ -37,6 +37,21 @@ impl Emitter {
         Var { emitter: self, slot: variables.len() - 1 }
     }
 
+    /// Emits parts that do not depend on each other, through values or memory, with their instructions taking turns.
+    /// A processor then finds independent work without looking far ahead.
+    pub fn interleave<T>(&self, parts: impl IntoIterator<Item = T>, mut emit: impl FnMut(T)) {
+        let mut emitted = |part| {
+            self.state.borrow_mut().blocks.push(Block::default());
+            emit(part);
+            self.state.borrow_mut().blocks.pop().expect("pushed above").insts.into_iter()
+        };
+        let mut parts: Vec<_> = parts.into_iter().map(&mut emitted).collect();
+        let mut state = self.state.borrow_mut();
+        while !parts.is_empty() {
+            parts.retain_mut(|part| part.next().map(|inst| state.append(inst)).is_some());
+        }
+    }
+
     /// Emits a block in which the variables start as `entry`. Returns it, and what they end as.
     fn block(&self, entry: &[Value], body: impl FnOnce()) -> (Block, Vec<Value>) {
         {

@@ -5,12 +5,12 @@
 
 use std::rc::Rc;
 
-use tensmith_ir::{DType, Dim, Formula, Tensor};
+use tensmith_ir::{DType, Dim, Expr, Formula, Function, Tensor};
 use tensmith_kernel::{Operand, Val};
 
 use super::chunk::{Lanes, scaled};
 use super::element;
-use super::formula::{Leaf, evaluate, parameters};
+use super::formula::{self, Leaf, evaluate, parameters};
 use crate::planner::Planner;
 use crate::step::{Outline, StepBuilder};
 use crate::view::{Address, View};
@@ -53,6 +53,11 @@ impl<'e> Cursor<'e> {
     pub fn moved(self, rows: impl Operand<'e>, offset: impl Operand<'e>) -> Self {
         let (row, offset) = (self.address + self.row_stride * rows, self.address.like(offset));
         Self { address: if self.has_columns { row + scaled(offset, self.dtype) } else { row }, ..self }
+    }
+
+    /// Whether each row has elements of its own.
+    fn has_rows(self) -> bool {
+        self.has_columns && self.row_stride.constant() != Some(0)
     }
 
     fn load(self, offset: Val<'e>, lanes: Lanes<'e>) -> Val<'e> {
@@ -215,6 +220,26 @@ impl<'e> Sink<'e> {
         }
     }
 
+    /// One that stores `i32` sums as floats, times a factor for each row and one for each column.
+    pub fn scaling(result: Cursor<'e>, rows: Val<'e>, columns: Val<'e>) -> Self {
+        let product = |a, b| Expr::Apply(Function::Mul, [a, b].into_iter().collect());
+        let lines = vec![
+            Expr::Operand(0),
+            Expr::Cast(0, DType::F32),
+            Expr::Operand(1),
+            product(1, 2),
+            Expr::Operand(2),
+            product(3, 4),
+        ];
+        let operands = vec![
+            Cursor { has_columns: false, ..Cursor::new(rows, rows.like(4)) },
+            Cursor::new(columns, columns.like(0)),
+        ];
+        let tail =
+            Applier { formula: Rc::new(Formula { lines }), dtype: DType::I32, operands, parameters: None };
+        Self { result, bias: None, tail }
+    }
+
     /// Moved by whole rows, and by an offset within the row.
     pub fn moved(&self, rows: impl Operand<'e>, offset: impl Operand<'e>) -> Self {
         let bias = self.bias.map(|bias| bias + offset);
@@ -225,6 +250,23 @@ impl<'e> Sink<'e> {
     pub fn taken<'g>(&self, outline: &Outline<'e, 'g>) -> Sink<'g> {
         let (result, bias) = (self.result.taken(outline), self.bias.map(|bias| outline.take(bias)));
         Sink { result, bias, tail: self.tail.taken(outline) }
+    }
+
+    /// Whether its formula has a function that takes many instructions.
+    pub fn is_long(&self) -> bool {
+        formula::size(&self.tail.formula) > self.tail.formula.lines.len()
+    }
+
+    /// Whether its formula reads another matrix, such as a residual.
+    pub fn reads_rows(&self) -> bool {
+        self.tail.operands.iter().any(|operand| operand.has_rows())
+    }
+
+    /// Prefetches the next columns of this row in those matrices.
+    pub fn prefetch_operands(&self, columns: usize) {
+        for operand in self.tail.operands.iter().filter(|operand| operand.has_rows()) {
+            (0..columns * operand.dtype.size()).step_by(64).for_each(|at| (operand.address + at).prefetch());
+        }
     }
 
     /// A vector of sums that are all zero.

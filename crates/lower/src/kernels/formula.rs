@@ -10,7 +10,7 @@ use super::element;
 /// The instructions that a formula may take if each sum of a tile is to get a copy of it.
 const TILE_FORMULA_SIZE: usize = 96;
 /// Adding this to a small float leaves the nearest integer in the low bits.
-const ROUNDER: f32 = (3 << 22) as f32;
+pub const ROUNDER: f32 = (3 << 22) as f32;
 
 /// What a formula starts from.
 #[derive(Clone, Copy)]

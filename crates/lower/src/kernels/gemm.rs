@@ -20,6 +20,8 @@ const ROW_BLOCK_BYTES: usize = 256 << 10;
 /// leaves the cache between strips.
 const FEWEST_ROWS: usize = 24;
 const MOST_ROWS: usize = 144;
+/// The bytes and the most rows for a dot product of bytes, whose processors have larger caches.
+const BYTE_BLOCK: (usize, usize) = (384 << 10, 256);
 
 /// Row counts are best multiples of this.
 pub fn tile_rows(machine: &Machine) -> usize {
@@ -39,7 +41,9 @@ fn width(machine: &Machine, rows: &Dim, right: &Panels) -> usize {
 /// How the rows and the columns of a product are shared among work items.
 pub fn blocks(machine: &Machine, rows: &Dim, right: &Panels) -> [Blocks; 2] {
     let (width, Panels { columns, depth, .. }) = (width(machine, rows, right), right);
-    let limit = Dim::from(ROW_BLOCK_BYTES / 4).floor_div(depth).maximum(FEWEST_ROWS).minimum(MOST_ROWS);
+    let (bytes, most) =
+        if right.arithmetic == Arithmetic::Bytes { BYTE_BLOCK } else { (ROW_BLOCK_BYTES, MOST_ROWS) };
+    let limit = Dim::from(bytes / 4).floor_div(depth).maximum(FEWEST_ROWS).minimum(most);
     let rows = Blocks::new(rows, limit, tile_rows(machine));
     let columns = Blocks::within(columns, ITEM_COST, &(rows.longest() * depth), width);
     [rows, columns]
@@ -80,6 +84,8 @@ pub struct Form {
     width: usize,
     /// Of each panel, in each turn of the innermost loop.
     pub prefetched_lines: usize,
+    /// Whether a tile takes long enough to fetch what its formula reads meanwhile.
+    pub prefetches_operands: bool,
 }
 
 #[derive(Clone)]
@@ -121,6 +127,7 @@ impl<'e> Product<'e> {
             is_one_row,
             width: width(machine, left.total, right),
             prefetched_lines: if prefetches { unroll.div_ceil(tiles) } else { 0 },
+            prefetches_operands: prefetches && sink.reads_rows() && Dim::from(64).is_at_most(&right.depth),
         };
         let widening = right.widening.as_ref().map(|widening| {
             let scratch = step.scratch(widening.bytes() * (strip_columns(machine) / PANEL));

@@ -47,8 +47,7 @@ impl Planner {
     /// The same, in `precision` if the view is a constant whose innermost depth suits it.
     pub fn panels_in(&mut self, precision: Precision, view: &View, batch: usize) -> Panels {
         // A matrix that is only repeated is packed once.
-        let mut view = view.clone();
-        (0..batch).filter(|&axis| view.strides[axis].is_zero()).for_each(|axis| view.shape[axis] = Dim::ONE);
+        let view = view.unrepeated(batch);
         let (elements, columns) = (Dim::product(&view.shape[batch..view.rank() - 1]), view.columns().clone());
         let constant = packing(&view, batch, precision);
         let (arithmetic, widening) = match (&constant, view.dtype) {
@@ -80,17 +79,15 @@ impl Planner {
             self.pack(&source, &packed);
             packed
         };
-        let (mut matrices, widening) = match (&view.address.base, widening) {
+        let (matrices, widening) = match (&view.address.base, widening) {
             (Base::Decoded(decoded), Some(widening)) if decoded.at_load => {
                 (self.widen_at_load(&packed, &widening), None)
             }
             (_, widening) => (packed, widening),
         };
         let stride = &matrices.shape[batch + 1] * PANEL_BYTES;
-        matrices.shape.truncate(batch);
-        matrices.strides.truncate(batch);
         Panels {
-            matrices,
+            matrices: matrices.leading(batch),
             columns,
             stride,
             arithmetic,

@@ -53,7 +53,7 @@ impl Planner {
             let (pass, sizes) =
                 (Pass { function, neutral, divisor, from: &from, to: &to }, around(&from.shape, range));
             if sizes[2].is_one() {
-                self.reduce_rows(&pass, &sizes);
+                self.reduce_rows(&[pass], &sizes);
             } else {
                 self.reduce_columns(&pass, &sizes);
             }
@@ -62,24 +62,46 @@ impl Planner {
         from
     }
 
-    fn reduce_rows(&mut self, pass: &Pass<'_>, [outer, length, _]: &[Dim; 3]) {
-        let (dtype, width) = (pass.from.dtype, Width::of(&self.machine(), pass.from.dtype, length));
+    /// Two reductions along the axes from `first` on, in one pass over memory.
+    pub fn reduce_last_axes(&mut self, reductions: [Reduction; 2], view: &View, first: usize) -> [View; 2] {
+        let (from, mut shape) = (self.dense(view), view.shape.clone());
+        shape[first..].fill(Dim::ONE);
+        let (results, sizes) =
+            (reductions.map(|_| self.buffer(view.dtype, &shape)), around(&from.shape, first..shape.len()));
+        let passes = [0, 1].map(|number| {
+            let (function, neutral) = combiner(reductions[number], view.dtype);
+            let divisor = (reductions[number] == Reduction::Mean).then_some(&sizes[1]);
+            Pass { function, neutral, divisor, from: &from, to: &results[number] }
+        });
+        self.reduce_rows(&passes, &sizes);
+        results
+    }
+
+    /// The passes all read one view.
+    fn reduce_rows(&mut self, passes: &[Pass<'_>], [outer, length, _]: &[Dim; 3]) {
+        let View { address, dtype, .. } = passes[0].from;
+        let (size, width) = (dtype.size(), Width::of(&self.machine(), *dtype, length));
         let blocks = Blocks::within(outer, ITEM_ELEMENTS, length, 1);
         self.step("reduce", |step| {
             let f = step.f;
-            let (_, [block]) = step.split(&[], [&blocks], length * 8 + 32);
-            let (length, neutral) = (step.size(length), width.spread(element::constant(f, pass.neutral)));
+            let (_, [block]) = step.split(&[], [&blocks], (length * 8 + 32) * passes.len());
+            let (length, neutral) =
+                (step.size(length), |pass: &Pass<'_>| width.spread(element::constant(f, pass.neutral)));
             f.for_range(block.start, block.start + block.length, 1, |row| {
-                let (from, total) =
-                    (step.address(&pass.from.address) + row * length * dtype.size(), f.var(neutral));
+                let from = step.address(address) + row * length * size;
+                let totals: Vec<_> = passes.iter().map(|pass| (pass, f.var(neutral(pass)))).collect();
                 f.for_range(0, length, RUN, |start| {
-                    let part =
-                        pass.run(from + start * dtype.size(), (length - start).min(RUN), width, neutral);
-                    total.set(pass.combine(total.get(), part));
+                    for (pass, total) in &totals {
+                        let part =
+                            pass.run(from + start * size, (length - start).min(RUN), width, neutral(pass));
+                        total.set(pass.combine(total.get(), part));
+                    }
                 });
-                let total =
-                    pass.finish(pass.across(total.get()), pass.divisor.map(|count| step.integer(count)));
-                element::store(step.address(&pass.to.address), row * dtype.size(), dtype, total);
+                for (pass, total) in totals {
+                    let total =
+                        pass.finish(pass.across(total.get()), pass.divisor.map(|count| step.integer(count)));
+                    element::store(step.address(&pass.to.address), row * size, *dtype, total);
+                }
             });
         });
     }

@@ -17,7 +17,7 @@ pub struct Row<'e> {
 }
 
 impl<'e> Row<'e> {
-    fn for_each(self, body: impl Fn(Chunk<'e>)) {
+    pub fn for_each(self, body: impl Fn(Chunk<'e>)) {
         self.width.for_each(self.length.emitter(), self.length, body);
     }
 
@@ -31,7 +31,7 @@ impl<'e> Row<'e> {
     }
 
     /// `1 / sqrt(mean(value²) + epsilon)`, in every lane.
-    fn inverse_root(self, epsilon: f32, value: impl Fn(Chunk<'e>) -> Val<'e>) -> Val<'e> {
+    pub fn inverse_root(self, epsilon: f32, value: impl Fn(Chunk<'e>) -> Val<'e>) -> Val<'e> {
         let squares = self.fold(Binary::Add, |chunk| {
             let value = value(chunk);
             value * value
@@ -40,16 +40,21 @@ impl<'e> Row<'e> {
         (root.like(1) / root).splat()
     }
 
-    /// Writes `weights(softmax(scores(row)))`. The two addresses may be the same.
-    pub fn softmax(self, from: Val<'e>, to: Val<'e>, scores: &Applier<'e>, weights: &Applier<'e>) {
-        // The maximum may skip a NaN, which still reaches every element through the sum.
-        let largest = self.fold(Binary::Max, |chunk| {
+    /// The largest of `scores(row)`, which are written to `to` unless they are the row itself. It may skip a NaN.
+    pub fn largest(self, from: Val<'e>, to: Val<'e>, scores: &Applier<'e>) -> Val<'e> {
+        self.fold(Binary::Max, |chunk| {
             let score = scores.apply(chunk.load(from), chunk.offset, chunk.lanes);
             if !scores.is_identity() {
                 chunk.store(to, score);
             }
             score
-        });
+        })
+    }
+
+    /// Writes `weights(softmax(scores(row)))`. The two addresses may be the same. A NaN reaches every element
+    /// through the sum.
+    pub fn softmax(self, from: Val<'e>, to: Val<'e>, scores: &Applier<'e>, weights: &Applier<'e>) {
+        let largest = self.largest(from, to, scores);
         let (from, largest) = (if scores.is_identity() { from } else { to }, largest.splat());
         let total = self.fold(Binary::Add, |chunk| {
             let power = math::exp_non_positive(chunk.load(from) - largest);

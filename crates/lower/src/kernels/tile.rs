@@ -11,6 +11,9 @@ use super::gemm::{Product, Rows};
 
 use crate::packing::{PANEL, PANEL_BYTES};
 
+/// The vectors whose formulas are computed side by side.
+const INTERLEAVED: usize = 4;
+
 /// What the 32-bit words of a product's two sides hold.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Arithmetic {
@@ -94,6 +97,12 @@ impl<'e> Tile<'_, 'e> {
         let sums: Vec<Vec<_>> =
             self.starts.iter().map(|_| biases.iter().map(|bias| f.var(bias.get())).collect()).collect();
 
+        if product.form.prefetches_operands {
+            (0..self.starts.len()).fold(sink.clone(), |sink, _| {
+                sink.prefetch_operands(width);
+                sink.moved(1, 0)
+            });
+        }
         let (panel, panels) = (f.var(product.panel), 0..width.div_ceil(PANEL));
         self.along_depth(|offset| {
             if let Some((ahead, pace)) = self.ahead {
@@ -110,12 +119,21 @@ impl<'e> Tile<'_, 'e> {
             panel.advance(product.form.unroll * PANEL_BYTES);
         });
 
+        // A long formula is one chain of dependent instructions, so several run side by side if registers allow.
+        let is_interleaved =
+            sink.is_long() && f.machine().registers >= 32 && self.columns.constant().is_some();
         let mut sink = sink.clone();
-        for sums in &sums {
-            for_each_vector(self.columns, width, |vector, lanes| {
-                sink.store(vector * vector_bytes, lanes, sums[vector].get());
-            });
-            sink = sink.moved(1, 0);
+        for rows in sums.chunks(if is_interleaved { INTERLEAVED.div_ceil(vectors) } else { 1 }) {
+            let mut stores = Vec::new();
+            for sums in rows {
+                for_each_vector(self.columns, width, |vector, lanes| {
+                    let (sink, sum) = (sink.clone(), sums[vector].get());
+                    let store = move || sink.store(vector * vector_bytes, lanes, sum);
+                    if is_interleaved { stores.push(store) } else { store() }
+                });
+                sink = sink.moved(1, 0);
+            }
+            f.interleave(stores, |store| store());
         }
     }
 

@@ -180,6 +180,7 @@ impl Attention {
         let op = Op::Attention {
             scores: scores.formula(self.scores.result(graph)),
             weights: weights.formula(self.weights.result(graph)),
+            rounded: false,
         };
         let (result, shape) = (rewriter.push(op, &inputs)?, rewriter.map_shape(graph.shape(last.output())));
         let result = rewriter.reshape(result, shape)?;

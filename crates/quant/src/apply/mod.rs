@@ -9,6 +9,7 @@
 //! ```
 
 mod activations;
+mod rough;
 mod weights;
 
 use rustc_hash::FxHashMap;
@@ -16,6 +17,7 @@ use tensmith_ir::{Function, Graph, NodeId, Op, Result, Rewriter, Rule, Value, re
 
 pub use self::activations::is_quantized_already;
 use self::activations::{Activations, Operand, Reading};
+use self::rough::rough;
 use crate::{Kind, Layer, Recipe, Scheme, Treatment, Watch};
 
 /// Which of a layer's two results the layers after it get.
@@ -132,6 +134,10 @@ impl Rule for Applier<'_> {
         let node = &rewriter.old[id];
         match node.op {
             Op::Apply { function: Function::Add } => self.add(rewriter, id),
+            Op::Attention { .. } if self.flow == Flow::Quantized && !self.first_readers.is_empty() => {
+                rough(rewriter, id)
+            }
+            Op::Gelu { .. } if self.first_reading(node.output()).is_some() => rough(rewriter, id),
             Op::LayerNorm { .. } => match self.first_reading(node.output()) {
                 Some((reading, _)) => self.activations.normalize(rewriter, id, reading),
                 None => rewriter.copy(id),

@@ -83,6 +83,32 @@ fn integer_winograd_convolution() {
     ]);
 }
 
+/// The scores are not scaled down, so they are large, and each is off by up to 2e-3.
+#[test]
+fn rounded_attention() {
+    let attention = |extra: &str, scores: &str, weights: &str| {
+        format!(
+            "%y = attention %a, %b, %c{extra} scores={scores} weights={weights} rounded=true; tolerance 4e-3"
+        )
+    };
+    let (plain, guarded) = ("operand(0)", "[operand(0), select(equal($0, $0), $0, f32{0})]");
+    let masked = "select(operand(1), operand(0), f32{-inf})";
+    sweep([
+        ("f32[B, M, 32]{random}, f32[B, N, 32]{random}, f32[B, N, 64]{random}", attention("", plain, plain)),
+        (
+            "f32[2, U, 96]{random}, f32[1, P, 96]{random}, f32[1, P, 32]{random}, f32[2, 1, P]{special}",
+            attention(", %d", "add(operand(0), operand(1))", plain),
+        ),
+        (
+            "f32[U, 32]{random}, f32[P, 32]{random}, f32[P, 32]{random}, bool[U, P]{random}",
+            attention(", %d", masked, guarded),
+        ),
+        // Equal elements give the largest sums.
+        ("f32[U, 32]{0.5}, f32[X, 32]{0.5}, f32[X, 32]{-900}", attention("", plain, plain)),
+        ("f32[U, 32]{0}, f32[X, 32]{0}, f32[X, 32]{random}", attention("", plain, plain)),
+    ]);
+}
+
 #[test]
 fn dequantized_products() {
     let image = "%x = dequantize %a, f32{0.125}, u8{90}";

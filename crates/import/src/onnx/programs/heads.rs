@@ -286,7 +286,8 @@ impl Attention {
         let operands = [self.queries, self.keys, self.values].into_iter().chain(self.bias);
         let operands: Vec<Value> =
             operands.map(|operand| self.grouped(builder, operand)).collect::<Result<_>>()?;
-        let result = builder.push(Op::Attention { scores, weights: Formula::identity() }, &operands)?;
+        let result = builder
+            .push(Op::Attention { scores, weights: Formula::identity(), rounded: false }, &operands)?;
         self.ungrouped(builder, result)
     }
 

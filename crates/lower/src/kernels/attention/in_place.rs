@@ -25,7 +25,7 @@ const SUMS: usize = 8;
 
 impl Planner {
     pub(super) fn attend_in_place(&mut self, attention: &Attention<'_>) {
-        let Attention { views, scores, weights } = attention;
+        let Attention { views, scores, weights, .. } = attention;
         let batch = views[0].rank() - 2;
         let [depth, width] = [2, 3].map(|view| views[view].columns().as_usize().expect("it was checked"));
         let length = views[2].shape[batch].clone();

@@ -3,12 +3,14 @@
 //! that.
 
 mod in_place;
+mod rounded;
 
 use tensmith_ir::{DType, Dim, Formula};
 
 use super::chunk::Width;
 use super::epilogue::{Applier, Cursor, Sink};
 use super::gemm::{self, Left, Product, Rows};
+use super::panels::Panels;
 use super::rows::Row;
 use crate::planner::Planner;
 use crate::step::{Block, Blocks, ITEM_COST, lengths};
@@ -25,6 +27,15 @@ struct Attention<'a> {
     views: Vec<View>,
     scores: &'a Formula,
     weights: &'a Formula,
+    is_rounded: bool,
+}
+
+/// The right-hand sides of the two products.
+struct Factors {
+    keys: Panels,
+    values: Panels,
+    /// If they are rounded: where the scales of each head's keys start, and those of its values' columns.
+    scales: Vec<View>,
 }
 
 impl Attention<'_> {
@@ -40,7 +51,13 @@ impl Attention<'_> {
 }
 
 impl Planner {
-    pub fn attention(&mut self, inputs: &[View], scores: &Formula, weights: &Formula, shape: &[Dim]) -> View {
+    pub fn attention(
+        &mut self,
+        inputs: &[View],
+        [scores, weights]: [&Formula; 2],
+        may_round: bool,
+        shape: &[Dim],
+    ) -> View {
         let batch = shape.len() - 2;
         let (count, length) = (&shape[batch], &inputs[1].shape[batch]);
         let matrix = [&shape[..=batch], std::slice::from_ref(length)].concat();
@@ -56,7 +73,8 @@ impl Planner {
         let mut views =
             vec![result.clone(), self.with_dense_rows(&inputs[0]), inputs[1].clone(), inputs[2].clone()];
         views.extend(inputs[3..].iter().map(|operand| self.vector_operand(operand, &matrix)));
-        let attention = Attention { views, scores, weights };
+        let is_rounded = may_round && rounded::suits(inputs, weights);
+        let attention = Attention { views, scores, weights, is_rounded };
 
         let suits = |view: &View| {
             let is_narrow = matches!(view.columns().as_usize(), Some(1..=in_place::MOST_COLUMNS));
@@ -79,53 +97,93 @@ impl Planner {
     }
 
     fn attend_packed(&mut self, attention: &Attention<'_>) {
-        let Attention { views, scores, weights } = attention;
+        let Attention { views, scores, weights, is_rounded } = attention;
         let (machine, shape, batch) = (self.machine(), &views[0].shape, views[0].rank() - 2);
-        let keys = self.panels(&views[2].swapped(batch, batch + 1), batch);
-        let values = self.panels(&views[3], batch);
-        let (count, length) = (&shape[batch], &keys.columns);
-        let matrix = [&shape[..=batch], std::slice::from_ref(length)].concat();
-        let matrices = [&keys, &values].map(|panels| panels.matrices.broadcast(&shape[..batch]));
-        let views: Vec<&View> = views[..2].iter().chain(&matrices).chain(&views[4..]).collect();
+        let (count, length) = (&shape[batch], &views[2].shape[batch]);
+        // Scores are computed for whole vectors of keys, or whole strips if their number is open.
+        let unit = if length.constant().is_some() { machine.lanes } else { gemm::strip_columns(&machine) };
+        let padded = length.ceil_div(unit) * unit;
+        let Factors { keys, values, scales } = match is_rounded {
+            true => self.round_keys_and_values(&views[2], &views[3], &padded),
+            false => Factors {
+                keys: self.panels(&views[2].swapped(batch, batch + 1), batch),
+                values: self.panels(&views[3], batch),
+                scales: Vec::new(),
+            },
+        };
+        let work = views[1].columns() + &values.columns;
+        let multiply_adds = Dim::product(&shape[..=batch]) * length * &work;
+        let per_head = [&keys.matrices, &values.matrices].into_iter().chain(&scales);
+        let per_head: Vec<View> = per_head.map(|view| view.broadcast(&shape[..batch])).collect();
+        let views: Vec<&View> = views[..2].iter().chain(&per_head).chain(&views[4..]).collect();
         let outer = collapse(&views, 0..batch);
-        let cost = length * (&keys.depth + &values.columns + 32);
+        let cost = length * (work + 32);
         let blocks = Blocks::new(
             count,
             Dim::from(ITEM_COST).floor_div(&cost).minimum(MOST_QUERIES),
             gemm::tile_rows(&machine),
         );
-        // Scores are computed for whole vectors of keys, or whole strips if their number is open.
-        let unit = if length.constant().is_some() { machine.lanes } else { gemm::strip_columns(&machine) };
-        let padded = length.ceil_div(unit) * unit;
         let row_bytes = (length.ceil_div(32) * 2 + 1) * 64;
 
         self.step("attention", |step| {
             let f = step.f;
-            step.multiply_adds(Dim::product(&matrix) * (&keys.depth + &values.columns));
+            step.multiply_adds(multiply_adds);
             let (position, [block]) = step.split(&lengths(&outer), [&blocks], &cost);
             let start = |view: usize| step.address_at(&views[view].address, &outer, view, &position);
             let cursor = |view: usize| {
                 Cursor::in_view(step, start(view), views[view], &views[view].strides[batch])
                     .moved(block.start, 0)
             };
-            let all = |columns: &Dim| Block { start: f.index(0), length: step.size(columns) };
-            let scratch = Cursor::new(step.scratch(blocks.longest() * &row_bytes), step.size(&row_bytes));
-
-            let left =
-                Left { rows: Rows::Strided(cursor(1)), count: block.length, total: count, run: &keys.depth };
-            Product::new(step, left, &keys, start(2), Sink::plain(scratch)).emit(all(&padded), &padded);
-
-            let scores = Applier::new(step, scores, DType::F32, (4..views.len()).map(cursor).collect());
+            let multiply = |rows, right: &Panels, panel, sink, columns: &Dim| {
+                let left =
+                    Left { rows: Rows::Strided(rows), count: block.length, total: count, run: &right.depth };
+                let all = Block { start: f.index(0), length: step.size(columns) };
+                Product::new(step, left, right, panel, sink).emit(all, columns);
+            };
+            let rows = |bytes: &Dim| Cursor::new(step.scratch(blocks.longest() * bytes), step.size(bytes));
+            let scores = || {
+                Applier::new(
+                    step,
+                    scores,
+                    DType::F32,
+                    (2 + per_head.len()..views.len()).map(cursor).collect(),
+                )
+            };
             let weights = Applier::new(step, weights, DType::F32, Vec::new());
-            let row = Row { length: step.size(length), width: Width::vectors(&machine, length) };
-            f.for_each(block.length, |query| {
-                let address = scratch.moved(query, 0).address;
-                row.softmax(address, address, &scores.moved(query, 0), &weights);
-            });
+            let (scratch, width) = (rows(&row_bytes), Width::vectors(&machine, length));
 
-            let left = Left { rows: Rows::Strided(scratch), count: block.length, total: count, run: length };
-            Product::new(step, left, &values, start(3), Sink::plain(cursor(0)))
-                .emit(all(&values.columns), &values.columns);
+            if *is_rounded {
+                let (queries, scales) = (rows(&(&keys.depth * 4)), step.scratch(blocks.longest() * 4));
+                rounded::round_rows(cursor(1), block.length, step.size(&keys.depth), queries, scales);
+                multiply(queries, &keys, start(2), Sink::scaling(scratch, scales, start(4)), &padded);
+                let softmax = rounded::Softmax {
+                    rows: scratch,
+                    count: block.length,
+                    row: Row { length: step.size(length), width },
+                    words: Row {
+                        length: step.size(&values.depth),
+                        width: Width::vectors(&machine, &values.depth),
+                    },
+                    scales,
+                    spare: step.scratch(blocks.longest() * 4),
+                };
+                softmax.emit(&scores(), &weights);
+                multiply(
+                    scratch,
+                    &values,
+                    start(3),
+                    Sink::scaling(cursor(0), scales, start(5)),
+                    &values.columns,
+                );
+            } else {
+                multiply(cursor(1), &keys, start(2), Sink::plain(scratch), &padded);
+                let (scores, row) = (scores(), Row { length: step.size(length), width });
+                f.for_each(block.length, |query| {
+                    let address = scratch.moved(query, 0).address;
+                    row.softmax(address, address, &scores.moved(query, 0), &weights);
+                });
+                multiply(scratch, &values, start(3), Sink::plain(cursor(0)), &values.columns);
+            }
         });
     }
 }
