@@ -1,9 +1,10 @@
 //! Normalizations.
 
-use tensmith_ir::Function::{Pow, Sqrt};
-use tensmith_ir::{DType, Dim, Error, Float, Layout, Op, Reduction, Result, Value, Window, ensure};
+use tensmith_ir::Function::Sqrt;
+use tensmith_ir::{DType, Dim, Error, Float, Op, Reduction, Result, Value, ensure};
 
 use super::reduce::norm;
+use crate::compose::LocalResponse;
 use crate::onnx::node::Node;
 use crate::onnx::operands::{positive, resolve_axes};
 use crate::term::{Term, of};
@@ -170,16 +171,6 @@ pub fn local_response(node: &mut Node) -> Result<Value> {
     let size = positive("size", node.required_int("size")?)?;
     let (alpha, beta, bias) =
         (node.float_or("alpha", 1e-4)?, node.float_or("beta", 0.75)?, node.float_or("bias", 1.0)?);
-    node.on_floats(node.ranked_input(0, 2)?, |node, x| {
-        // The channels become the rows of an image, over which a window slides.
-        let (shape, squares) = (node.shape_of(x), node.build(of(x) * x)?);
-        let image = node.merge_axes(squares, 2)?;
-        let image = node.insert_axis(image, 1)?;
-        let across = Window { after: (size / 2).into(), ..Window::new(size, 1, (size - 1) / 2) };
-        let windows = vec![across, Window::new(1, 1, 0)];
-        let sums = node
-            .push(Op::Pool { reduction: Reduction::Sum, windows, layout: Layout::ChannelsFirst }, &[image])?;
-        let sums = node.reshape(sums, shape)?;
-        node.build(of(x) / (of(sums) * (alpha / size as f64) + bias).with(Pow, beta))
-    })
+    let response = LocalResponse { axis: 1, size, bias, alpha: alpha / size as f64, beta };
+    node.on_floats(node.ranked_input(0, 2)?, |node, x| response.apply(node, x))
 }

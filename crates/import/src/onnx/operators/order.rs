@@ -57,6 +57,8 @@ pub fn non_max_suppression(node: &mut Node) -> Result<Value> {
         node.require_equal(&length, &4.into(), "a box has {} numbers, but must have {}")?;
         let (centres, sizes) =
             (node.slice_axis(boxes, 2, Span::new(0, 2))?, node.slice_axis(boxes, 2, Span::new(2, 2))?);
+        // A box with a negative size has no area, and so overlaps none.
+        let sizes = node.build(of(sizes).max(0.0))?;
         let corners =
             [node.build(of(centres) - of(sizes) * 0.5)?, node.build(of(centres) + of(sizes) * 0.5)?];
         boxes = node.push(Op::Concat { axis: 2 }, &corners)?;

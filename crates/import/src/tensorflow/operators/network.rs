@@ -1,6 +1,6 @@
 //! The layers of networks: products, convolutions, pools, normalization and resizing.
 
-use tensmith_ir::Function::{Pow, Sqrt};
+use tensmith_ir::Function::Sqrt;
 use tensmith_ir::{
     Builder, DType, Dim, Error, Layout, Op, Reduction, Result, Scalar, Value, Window, ensure, limits,
 };
@@ -95,13 +95,10 @@ fn batch_norm(b: &mut Builder, node: &Node<'_>) -> Result<Vec<Value>> {
 fn local_response(b: &mut Builder, node: &Node<'_>) -> Result<Value> {
     let (x, radius) = (node.ranked(b, 0, 1)?, node.int_or("depth_radius", 5)?);
     ensure!((0..limits::DIMENSION / 2).contains(&radius), "its radius is {radius}");
-    let (shape, squares, last) = (b.shape_of(x), (of(x) * x).build(b)?, b.rank(x) - 1);
-    let rows = b.reshape(squares, vec![Dim::product(&shape[..last]), shape[last].clone(), Dim::ONE])?;
-    let windows = vec![Window::new(2 * radius as usize + 1, 1, radius as usize)];
-    let sums =
-        b.push(Op::Pool { reduction: Reduction::Sum, windows, layout: Layout::ChannelsLast }, &[rows])?;
-    let size = of(b.reshape(sums, shape)?) * node.float_or("alpha", 1.0)? + node.float_or("bias", 1.0)?;
-    (of(x) / size.with(Pow, node.float_or("beta", 0.5)?)).build(b)
+    let (bias, alpha, beta) =
+        (node.float_or("bias", 1.0)?, node.float_or("alpha", 1.0)?, node.float_or("beta", 0.5)?);
+    compose::LocalResponse { axis: b.rank(x) - 1, size: 2 * radius as usize + 1, bias, alpha, beta }
+        .apply(b, x)
 }
 
 /// The spatial ones of some numbers for all axes of an image. An empty list stands for ones.

@@ -1,7 +1,7 @@
 //! Pooling and resizing.
 
 use tensmith_ir::DType::{F32, I64};
-use tensmith_ir::Function::{Floor, Pow, Sqrt};
+use tensmith_ir::Function::{Floor, Sqrt};
 use tensmith_ir::{Dim, Error, Layout, Op, Reduction, Result, Value, Window, ensure};
 
 use crate::compose::{self, Interpolation, Resize, Transform};
@@ -60,12 +60,8 @@ pub fn local_response_normalization(node: &mut Node) -> Result<Value> {
     let (x, options) = (node.input_with_rank(0, 4)?, node.options());
     let radius = usize::try_from(node.int(0)?).map_err(|_| Error::invalid("its radius is negative"))?;
     let number = |field| options.get::<f32>(field).map(f64::from);
-    let (shape, squares) = (node.shape_of(x), node.build(of(x) * x)?);
-    let rows = node.reshape(squares, vec![Dim::product(&shape[..3]), shape[3].clone(), Dim::ONE])?;
-    let windows = vec![Window::new(2 * radius + 1, 1, radius)];
-    let sums = node.push(Op::Pool { reduction: Reduction::Sum, windows, layout: LAYOUT }, &[rows])?;
-    let sums = node.reshape(sums, shape)?;
-    node.build(of(x) / (of(sums) * number(2)? + number(1)?).with(Pow, number(3)?))
+    let (bias, alpha, beta) = (number(1)?, number(2)?, number(3)?);
+    compose::LocalResponse { axis: 3, size: 2 * radius + 1, bias, alpha, beta }.apply(node, x)
 }
 
 /// What a resizing operator is asked for.
