@@ -16,8 +16,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         let Some(content) = rest.split_off(..usize::from(u16::from_le_bytes(length))) else { return };
         fs::write(folder.path().join("variables").join(name), content).unwrap();
     }
-    let file = Bytes::copy_from_slice(rest);
-    tensmith_fuzz::compile(|| {
-        Ok(tensmith_import::import(file, Some(folder.path()), &Default::default())?.graph)
-    });
+    let (file, place) =
+        (Bytes::copy_from_slice(rest), tensmith_import::Folder::of(&folder.path().join("model")));
+    tensmith_fuzz::compile(|| Ok(tensmith_import::import(file, Some(&place), &Default::default())?.graph));
 });

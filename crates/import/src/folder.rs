@@ -19,8 +19,24 @@ pub fn with_files_read<T>(work: impl FnOnce() -> T) -> (T, Vec<PathBuf>) {
     (work(), FILES_READ.replace(outer).unwrap_or_default())
 }
 
+/// Where a model's file lies.
+pub struct Folder {
+    named: PathBuf,
+    /// The folder of the file itself, if its name is a link. A download cache links each file of a model into one
+    /// such folder. The model could read all that is there if it were named directly, so this allows nothing more.
+    resolved: Option<PathBuf>,
+}
+
+impl Folder {
+    pub fn of(model: &Path) -> Self {
+        // The folder of a bare file name is the empty path, which is not valid alone.
+        let named = Path::new(".").join(model.parent().unwrap_or(model));
+        Self { named, resolved: model.canonicalize().ok().and_then(|file| Some(file.parent()?.into())) }
+    }
+}
+
 /// Reads the file at a relative path. `what` says in errors what it is.
-pub fn read(folder: Option<&Path>, path: &str, what: &str) -> Result<Bytes> {
+pub fn read(folder: Option<&Folder>, path: &str, what: &str) -> Result<Bytes> {
     read_found(&find(folder, path, what)?, path, what)
 }
 
@@ -47,7 +63,7 @@ fn unreadable(error: &io::Error, path: &str, what: &str) -> Error {
 }
 
 /// The canonical form of a relative path.
-pub fn find(folder: Option<&Path>, path: &str, what: &str) -> Result<PathBuf> {
+pub fn find(folder: Option<&Folder>, path: &str, what: &str) -> Result<PathBuf> {
     let folder = folder.ok_or_else(|| {
         Error::invalid(format!("the {what} {path:?} is needed, but the model is not in a folder"))
     })?;
@@ -55,9 +71,9 @@ pub fn find(folder: Option<&Path>, path: &str, what: &str) -> Result<PathBuf> {
     let outside = format!("the {what} {path:?} is outside the model's folder");
     let mut parts = Path::new(path).components();
     ensure!(parts.all(|part| matches!(part, Component::Normal(_) | Component::CurDir)), "{outside}");
-    // The folder of a bare file name is the empty path, which is not valid alone.
-    let folder = Path::new(".").join(folder).canonicalize().map_err(unreadable)?;
-    let file = folder.join(path).canonicalize().map_err(unreadable)?;
-    ensure!(file.starts_with(&folder), "{outside}; replace the link with a copy of the file");
+    let named = folder.named.canonicalize().map_err(unreadable)?;
+    let file = named.join(path).canonicalize().map_err(unreadable)?;
+    let is_inside = folder.resolved.iter().chain([&named]).any(|allowed| file.starts_with(allowed));
+    ensure!(is_inside, "{outside}; replace the link with a copy of the file");
     Ok(file)
 }

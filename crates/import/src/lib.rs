@@ -2,12 +2,14 @@
 
 mod checks;
 mod compose;
+mod cut;
 mod extension;
 mod feedback;
 mod folder;
 mod format;
 mod loops;
 mod onnx;
+mod picture;
 mod recurrent;
 mod refusals;
 mod signature;
@@ -16,16 +18,16 @@ mod term;
 mod tflite;
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use bytes::Bytes;
-use tensmith_ir::{Graph, Result, Tensor, ensure};
+use tensmith_ir::{Graph, Op, Result, Tensor, ensure};
 
 pub use self::tensorflow::operator_names as tensorflow_operators;
 pub use self::tflite::operator_names as tflite_operators;
 
 pub use self::extension::HostOp;
-pub use self::folder::with_files_read;
+pub use self::folder::{Folder, with_files_read};
+pub use self::picture::{ChannelOrder, Filter, Fit, Picture};
 
 /// What the user binds before the model is compiled.
 #[derive(Clone, Debug, Default)]
@@ -45,6 +47,10 @@ pub struct Options {
     /// `--op-library`: the names and contents of files.
     pub op_libraries: Vec<(String, Bytes)>,
     pub host_ops: Vec<HostOp>,
+    /// `--image`: inputs that take pictures.
+    pub pictures: Vec<Picture>,
+    /// `--output`: the tensors to give, in place of the model's own outputs.
+    pub outputs: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -57,8 +63,8 @@ pub struct Model {
 }
 
 /// Reads a model in any known format. Its weights share the memory of `file`. External data is read only from
-/// inside `folder`.
-pub fn import(file: Bytes, folder: Option<&Path>, options: &Options) -> Result<Model> {
+/// `folder`.
+pub fn import(file: Bytes, folder: Option<&Folder>, options: &Options) -> Result<Model> {
     let mut model = if tflite::is_tflite(&file) {
         tflite::import(&file, options)?
     } else {
@@ -72,7 +78,10 @@ pub fn import(file: Bytes, folder: Option<&Path>, options: &Options) -> Result<M
         }
     };
     for HostOp { name, .. } in &options.host_ops {
-        let is_used = model.operators.contains_key(name) || !options.op_libraries.is_empty();
+        // An op library may call what the model's file does not name.
+        let calls = |op: &Op| matches!(op, Op::Send { call } if call.op == *name);
+        let is_used =
+            model.operators.contains_key(name) || model.graph.nodes().any(|(_, node)| calls(&node.op));
         ensure!(is_used, "--host-op names {name:?}, and the model has no such operator");
     }
     feedback::feed_back(&mut model.graph, &options.states)?;

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
-use tensmith_ir::{Builder, DType, Dim, Error, Result, Tensor, Type, Value, ensure, limits};
+use tensmith_ir::{Builder, DType, Dim, Error, Location, Result, Tensor, Type, Value, ensure, limits};
 
 use crate::Options;
+use crate::picture::{Axes, Prepared};
 
 pub enum Length {
     Fixed(usize),
@@ -26,14 +27,23 @@ pub struct Input<'a> {
     pub dtype: DType,
     /// `None` if even the rank is open.
     pub shape: Option<Vec<Length>>,
+    /// The scale and the zero point of its codes, if the model declares them.
+    pub quantization: Option<(f32, i64)>,
+}
+
+pub struct Declared {
+    /// What stands for each input.
+    pub values: Vec<Value>,
+    /// What the options add after the model's own outputs.
+    pub outputs: Vec<(String, Value)>,
 }
 
 /// The values of the named dimensions: numbers from the options, and then symbols for the rest.
 #[derive(Default)]
 struct Dimensions<'a>(BTreeMap<&'a str, Option<Dim>>);
 
-/// Makes a value for each input: a constant if the options give one, and else an input of the graph.
-pub fn declare(builder: &mut Builder, inputs: &[Input<'_>], options: &Options) -> Result<Vec<Value>> {
+/// Makes a value for each input: a constant or a prepared picture if the options say so, and else an input of the graph.
+pub fn declare(builder: &mut Builder, inputs: &[Input<'_>], options: &Options) -> Result<Declared> {
     let mut dimensions = Dimensions::default();
     for length in inputs.iter().flat_map(|input| &input.shape).flatten() {
         if let Length::Named(name) = length {
@@ -58,7 +68,29 @@ pub fn declare(builder: &mut Builder, inputs: &[Input<'_>], options: &Options) -
         ensure!(declared == found, "input {name:?} holds {declared}, but its constant holds {found}");
         ensure!(constants.insert(name, tensor).is_none(), "input {name:?} is given two constants");
     }
+    let of_picture =
+        |name: &str, error: Error| Error::new(error.kind, format!("--image {name}: {}", error.message));
+    let mut pictures = FxHashMap::default();
+    for picture in &options.pictures {
+        let (input, name) = (find(inputs, &picture.input)?, picture.input.as_str());
+        ensure!(!constants.contains_key(name), "input {name:?} is given both a constant and a picture");
+        let axes = dimensions
+            .of_picture(input, shapes.get(name).copied())
+            .map_err(|error| of_picture(name, error))?;
+        ensure!(pictures.insert(name, (picture, axes)).is_none(), "--image names {name:?} twice");
+    }
+    let mut outputs = Vec::new();
     let declare = |input: &Input<'_>| {
+        if let Some(&(picture, axes)) = pictures.get(input.name) {
+            let prefix = if pictures.len() > 1 { format!("{}_", input.name) } else { String::new() };
+            builder.set_location(Location::new(input.name));
+            let prepared = picture.prepare(builder, input, axes, &prefix);
+            let Prepared { value, outputs: placement } =
+                prepared.map_err(|error| of_picture(input.name, error))?;
+            builder.set_location(Location::default());
+            outputs.extend(placement);
+            return Ok(value);
+        }
         if let Some(&tensor) = constants.get(input.name) {
             return builder.constant(tensor.clone());
         }
@@ -78,7 +110,8 @@ pub fn declare(builder: &mut Builder, inputs: &[Input<'_>], options: &Options) -
         }
         builder.input(input.name, ty)
     };
-    inputs.iter().map(declare).collect()
+    let values = inputs.iter().map(declare).collect::<Result<_>>()?;
+    Ok(Declared { values, outputs })
 }
 
 /// Without the axis along which strings run.
@@ -135,6 +168,24 @@ impl Dimensions<'_> {
             }
         }
         Ok(())
+    }
+
+    /// The axes of an input that takes a picture. An open number of pictures becomes 1.
+    fn of_picture(&mut self, input: &Input<'_>, given: Option<&[usize]>) -> Result<Axes> {
+        let known = |length: &Length| match length {
+            Length::Fixed(length) => Some(*length),
+            Length::Named(name) => self.0[name.as_str()].as_ref().and_then(Dim::as_usize),
+        };
+        let shape: Vec<_> = match (given, &input.shape) {
+            (Some(shape), _) => shape.iter().copied().map(Some).collect(),
+            (None, Some(shape)) => shape.iter().map(known).collect(),
+            (None, None) => return Err(Error::unsupported("it has no shape; give one with --shape")),
+        };
+        let axes = Axes::of(&shape)?;
+        if let Some([Length::Named(name), ..]) = input.shape.as_deref().filter(|_| axes.has_batch) {
+            self.bind(name, axes.batch)?;
+        }
+        Ok(axes)
     }
 
     fn resolve(&mut self, builder: &mut Builder, length: &Length) -> Dim {

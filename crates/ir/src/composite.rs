@@ -3,7 +3,7 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
-use crate::Function::{Add, Div, Erf, Exp, Max, Min, Mul, Round, Sqrt, Sub, Tanh};
+use crate::Function::{Add, Div, Erf, Exp, Max, Min, Mul, Round, ShiftRight, Sqrt, Sub, Tanh};
 use crate::{Builder, DType, Dim, Error, Expr, Formula, Op, Reduction, Result, Value};
 
 impl Op {
@@ -24,6 +24,7 @@ impl Op {
                 | Softmax { .. }
                 | LayerNorm { .. }
                 | Attention { .. }
+                | ResamplePixels { .. }
         )
     }
 }
@@ -105,6 +106,7 @@ impl Builder {
                 let weights = self.map(weights, shares, &[])?;
                 self.push(Op::MatMul, &[weights, inputs[2]])
             }
+            Op::ResamplePixels { axis } => self.resample_pixels(x, inputs[1], inputs[2], *axis),
             _ => Err(Error::internal(format!("{} is not a composite", op.name()))),
         }
     }
@@ -138,6 +140,31 @@ impl Builder {
         let codes = self.push(Round, &[counts])?;
         let rounded = self.push(Mul, &[codes, steps])?;
         self.reshape(rounded, shape)
+    }
+
+    fn resample_pixels(
+        &mut self,
+        pixels: Value,
+        starts: Value,
+        weights: Value,
+        axis: usize,
+    ) -> Result<Value> {
+        let (taps, rank) = (self.length(weights, 1), self.rank(pixels) + 1);
+        let last = self.dim(self.length(pixels, axis) - &taps)?;
+        let starts = self.push(Min, &[starts, last])?;
+        let starts = self.apply_scalar(Max, starts, 0.0)?;
+        let places = [self.align(starts, 0, 2)?, self.iota(&taps)?];
+        let indices = self.push(Add, &places)?;
+        let neighbours = self.gather(pixels, indices, axis)?;
+        let factors = [self.cast(neighbours, DType::I32)?, self.align(weights, axis, rank)?];
+        let products = self.push(Mul, &factors)?;
+        let sums = self.reduce(Reduction::Sum, products, vec![axis + 1])?;
+        let sums = self.remove_axes(sums, &[axis + 1])?;
+        let raised = self.apply_scalar(Add, sums, f64::from(1 << (Op::WEIGHT_BITS - 1)))?;
+        let levels = self.apply_scalar(ShiftRight, raised, Op::WEIGHT_BITS as f64)?;
+        let levels = self.apply_scalar(Max, levels, 0.0)?;
+        let levels = self.apply_scalar(Min, levels, 255.0)?;
+        self.cast(levels, DType::U8)
     }
 
     fn decode(&mut self, codes: Value, scales: Value, zero_points: Option<Value>) -> Result<Value> {

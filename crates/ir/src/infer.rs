@@ -459,6 +459,25 @@ pub fn resample(site: &mut Site<'_>, axis: &usize) -> Results {
     one(site.float(1)?, shape)
 }
 
+pub fn resample_pixels(site: &mut Site<'_>, axis: &usize) -> Results {
+    let (pixels, starts, weights) = (site.first(), site.operands[1], site.operands[2]);
+    ensure!(
+        pixels.dtype == DType::U8 && *axis < pixels.rank().saturating_sub(1),
+        "{pixels} are not bytes with channels after axis {axis}"
+    );
+    ensure!(
+        weights.dtype == DType::I32
+            && weights.rank() == 2
+            && *starts == Type::new(DType::I64, weights.shape[..1].to_vec()),
+        "{starts} and {weights} are not starts and weights"
+    );
+    let (mut shape, taps) = (pixels.shape.clone(), &weights.shape[1]);
+    let length = std::mem::replace(&mut shape[*axis], starts.shape[0].clone());
+    let fits = Condition::AtMost(taps.clone(), length.clone());
+    site.check(fits, "a filter of {} pixels does not fit into {}", [taps, &length]);
+    one(DType::U8, shape)
+}
+
 pub fn guard(_: &mut Site<'_>, _: &Check) -> Results {
     Ok(Vec::new())
 }

@@ -318,12 +318,19 @@ ops! {
     /// may round the factors of both products to 16-bit integers.
     Attention { scores: Formula, weights: Formula, rounded: bool = false }
         = "attention", operands 3..=MANY, rule attention;
+    /// `resample_pixels(pixels[…, channels], starts[n], weights[n, taps])` is a `Resample` of `u8` in fixed point,
+    /// along any axis but the last. Position `i` is made of the `taps` neighbours from `starts[i]` on, an `i64` that
+    /// is clamped so that all lie inside. The `i32` weights have [`Op::WEIGHT_BITS`] after the point. A sum wraps,
+    /// is rounded half up, and saturates.
+    ResamplePixels { axis: usize } = "resample_pixels", operands 3..=3, rule resample_pixels;
 }
 
 impl Op {
     /// The elements that `RoundBlocks` gives one scale, and the least that it takes their largest magnitude to be.
     pub const ROUNDED_BLOCK: usize = 32;
     pub const LEAST_PEAK: f64 = 1e-30;
+    /// With bytes, and a filter that overshoots, that fills an `i32`.
+    pub const WEIGHT_BITS: usize = 22;
 
     /// The dimension expressions among the attributes.
     pub fn dims(&self) -> Vec<Dim> {

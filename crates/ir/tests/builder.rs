@@ -244,6 +244,7 @@ const TEMPLATES: &[&str] = &[
     "conv_transpose %x, f32[1, 1, 2]{1} windows=[{size=2, stride=_, dilation=_, before=_, after=_}] groups=_ layout=channels_first",
     "matmul f32[_, _, 0]{}, f32[0, _]{}",
     "resample %x, i64[1, 2]{_, _}, f32[1, 2]{1} axis=_",
+    "resample_pixels u8[_, _, _]{1}, i64[1]{_}, i32[1, _]{_} axis=_",
     "softmax %x axis=_",
     "map %x, %x formula=[operand(_), operand(0), neg($_)]",
     "fused f32[1, 3]{1}, f32[3, 1]{1} producer=matmul arity=1 + _ epilogue=operand(0)",

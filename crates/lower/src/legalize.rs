@@ -8,7 +8,7 @@ use tensmith_ir::{
 };
 
 use crate::kernels::formula::fits_in_a_tile;
-use crate::kernels::{Decoded, is_multiplied_in_blocks};
+use crate::kernels::{Decoded, are_pictures, is_multiplied_in_blocks};
 
 /// `f32` holds the sum of this many products of bytes exactly.
 const EXACT_PRODUCTS: usize = 512;
@@ -51,6 +51,9 @@ fn remedy(graph: &Graph, uses: &Uses, node: &Node) -> Option<Remedy> {
         Op::Narrow | Op::Gelu { .. } | Op::HardSwish | Op::Quantize | Op::Dequantize => Some(Remedy::Expand),
         Op::Decode { .. } => Decoded::of(graph, uses, node.output()).is_none().then_some(Remedy::Expand),
         Op::RoundBlocks => (!is_multiplied_in_blocks(graph, uses, node.output())).then_some(Remedy::Expand),
+        Op::ResamplePixels { axis } => {
+            (!are_pictures(graph.shape(node.inputs[0]), *axis)).then_some(Remedy::Expand)
+        }
         Op::Fused { producer, arity, epilogue } => {
             let (own, extra) = node.inputs.split_at(*arity);
             let produced = if is_integer_product(graph, producer, own) { DType::I32 } else { dtype };

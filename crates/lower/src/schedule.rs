@@ -232,6 +232,7 @@ impl<'g> Scheduler<'g> {
             Op::MatMul => planner.matmul(&inputs[0], &inputs[1], inputs.get(2), tail, shape),
 
             Op::Resample { axis } => planner.resample(inputs, *axis, shape),
+            Op::ResamplePixels { axis } => planner.resample_pixels(inputs, *axis),
 
             Op::Softmax { axis } => planner.softmax(&inputs[0], *axis),
             Op::LayerNorm { epsilon } => planner.layer_norm(inputs, epsilon.0),

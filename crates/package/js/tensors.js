@@ -69,6 +69,26 @@ export function checkTensor(role, info, tensor) {
 }
 
 /**
+ * An `ImageData`, or anything with its three fields, stands for the tensor of its bytes.
+ * @param {api.TensorInfo} info
+ * @param {api.Tensor | api.Picture} given
+ */
+function fromPicture(info, given) {
+  if (info.type !== "uint8" || info.dims.length !== 3 || "dims" in Object(given)) {
+    return /** @type {api.Tensor} */ (given);
+  }
+  const { data, width, height } = /** @type {api.Picture} */ (given);
+  const channels = data?.length / (width * height);
+  if (channels !== 3 && channels !== 4) {
+    throw new TypeError(
+      `${quote(info.name)} must be a tensor, or an ImageData or { data, width, height } with 3 or 4 bytes for ` +
+        `each pixel, but is ${data ? `${width}x${height} with ${data.length} bytes` : `of class ${classOf(given)}`}`,
+    );
+  }
+  return /** @type {api.Tensor} */ ({ type: "uint8", dims: [height, width, channels], data });
+}
+
+/**
  * The tensors in the model's order, and `undefined` for those not given.
  * @param {string} role
  * @param {readonly api.TensorInfo[]} infos
@@ -80,7 +100,7 @@ export function arrange(role, infos, given) {
     if (!Object.hasOwn(given, info.name)) return undefined;
     found++;
     const tensor = given[info.name];
-    return tensor ? checkTensor(role, info, tensor) : undefined;
+    return tensor ? checkTensor(role, info, fromPicture(info, tensor)) : undefined;
   });
   const keys = Object.keys(given);
   if (keys.length > found) {

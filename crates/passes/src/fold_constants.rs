@@ -143,6 +143,7 @@ fn work(op: &Op, operands: &[&Tensor], count: usize) -> Option<usize> {
             windows.iter().try_fold(1, |size, window| window.size.checked_mul(size))?
         }
         Op::Resample { .. } => operands[1].shape()[1],
+        Op::ResamplePixels { .. } => operands[2].shape()[1],
         Op::Map { formula } | Op::Scan { combine: formula, .. } => formula.lines.len(),
         _ => 1,
     };

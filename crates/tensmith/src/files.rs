@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use tensmith_import::{Model, Options, import};
+use tensmith_import::{Folder, Model, Options, import};
 
 use crate::failure::{Failure, Result};
 
@@ -41,7 +41,7 @@ pub fn read_model(path: &Path, options: &Options) -> Result<Model> {
         ));
     }
     let path = &if path.is_dir() { path.join(SAVED_MODEL) } else { path.into() };
-    import(read(path)?, Some(folder_of(path)), options).map_err(|error| Failure::from(error).in_file(path))
+    import(read(path)?, Some(&Folder::of(path)), options).map_err(|error| Failure::from(error).in_file(path))
 }
 
 pub fn read_libraries(paths: &[PathBuf]) -> Result<Vec<(String, Bytes)>> {

@@ -34,6 +34,7 @@ mod debugger;
 mod dump;
 mod failure;
 mod files;
+mod inputs;
 #[doc(hidden)]
 pub mod numpy;
 #[doc(hidden)]

@@ -206,7 +206,7 @@ fn a_wrong_command_line_is_status_2() {
     workspace.succeeds(REFERENCE);
     for (line, words) in [
         ("", "Usage"),
-        ("compile digits.onnx", "--output"),
+        ("compile digits.onnx", "--out <DIR>"),
         ("compile digits.onnx -o out --target gpu", "wasm, native, x86-64, c, reference"),
         ("compile digits.onnx -o out --shape image=1,1,8,8", "not the length"),
         ("run reference --input input.npz -o out.npz --threads 2", "more than one thread"),

@@ -1,23 +1,23 @@
 //! Tensor data in files beside the model. The model chooses the paths, so they are confined to its folder.
 
 use std::collections::hash_map::Entry::{Occupied, Vacant};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
 use tensmith_ir::{Error, Result, ensure};
 
 use super::proto::Entry;
-use crate::folder;
+use crate::{Folder, folder};
 
 pub struct ExternalData<'a> {
-    folder: Option<&'a Path>,
+    folder: Option<&'a Folder>,
     /// The files read so far, by their canonical paths.
     files: FxHashMap<PathBuf, Bytes>,
 }
 
 impl<'a> ExternalData<'a> {
-    pub fn new(folder: Option<&'a Path>) -> Self {
+    pub fn new(folder: Option<&'a Folder>) -> Self {
         Self { folder, files: FxHashMap::default() }
     }
 

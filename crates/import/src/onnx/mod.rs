@@ -1,5 +1,6 @@
 //! The ONNX importer.
 
+mod cut;
 mod extension;
 mod external;
 mod functions;
@@ -18,7 +19,6 @@ mod tests;
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
-use std::path::Path;
 
 use bytes::Bytes;
 use rustc_hash::FxHashSet;
@@ -32,13 +32,16 @@ use self::plan::Plan;
 use self::proto::{Dimension, GraphProto, ModelProto, NodeProto, OperatorSetId, ValueInfo};
 use crate::extension::Extensions;
 use crate::signature::{self, Input, Length};
-use crate::{Model, Options};
+use crate::{Folder, Model, Options};
 
 /// The opsets whose operators the importer knows. A later one may give any of them another meaning.
 const OPSETS: RangeInclusive<i64> = 1..=29;
 
-pub fn import(file: Bytes, folder: Option<&Path>, options: &Options) -> Result<Model> {
+pub fn import(file: Bytes, folder: Option<&Folder>, options: &Options) -> Result<Model> {
     let (mut model, extensions) = (proto::decode::<ModelProto>(&file)?, Extensions::new(options)?);
+    if let Some(graph) = model.graph.as_mut().filter(|_| !options.outputs.is_empty()) {
+        cut::cut(graph, &options.outputs)?;
+    }
     extension::mark_effects(&mut model, &extensions);
     let graph = model.graph.as_ref();
     let graph =
@@ -54,8 +57,8 @@ pub fn import(file: Bytes, folder: Option<&Path>, options: &Options) -> Result<M
     let library = Library::new(&model.functions, opset)?;
     let inputs = inputs(graph, &plan, options)?;
     let mut builder = Builder::new();
-    let values = signature::declare(&mut builder, &inputs, options)?;
-    let arguments = inputs.iter().map(|input| input.name).zip(values);
+    let declared = signature::declare(&mut builder, &inputs, options)?;
+    let arguments = inputs.iter().map(|input| input.name).zip(declared.values);
     let mut operators = BTreeMap::new();
     count_operators(&graph.node, &mut operators);
     model.functions.iter().for_each(|function| count_operators(&function.node, &mut operators));
@@ -65,7 +68,7 @@ pub fn import(file: Bytes, folder: Option<&Path>, options: &Options) -> Result<M
     let results = importer.model(&mut builder, &plan, opset, arguments)?;
     let mut seen = FxHashSet::default();
     let outputs = graph.output.iter().map(|output| output.name.clone()).zip(results);
-    let outputs = outputs.filter(|(name, _)| seen.insert(name.clone())).collect();
+    let outputs = outputs.filter(|(name, _)| seen.insert(name.clone())).chain(declared.outputs).collect();
 
     Ok(Model { graph: builder.finish(outputs)?, format: format!("ONNX, opset {opset}"), operators })
 }
@@ -114,7 +117,12 @@ fn input(info: &ValueInfo) -> Result<Input<'_>> {
     let rank = ty.shape.as_ref().map_or(0, |shape| shape.dim.len());
     tensor::check_rank(rank)?;
     let shape = ty.shape.as_ref().map(|shape| shape.dim.iter().enumerate().map(length).collect());
-    Ok(Input { name: &info.name, dtype: tensor::element_type(ty.elem_type.into())?, shape })
+    Ok(Input {
+        name: &info.name,
+        dtype: tensor::element_type(ty.elem_type.into())?,
+        shape,
+        quantization: None,
+    })
 }
 
 fn count_operators(nodes: &[NodeProto], counts: &mut BTreeMap<String, usize>) {

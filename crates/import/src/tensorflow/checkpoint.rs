@@ -2,7 +2,6 @@
 //! Tensors share the shards' memory.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use bytes::{Buf, Bytes};
 use crc32c::{crc32c, crc32c_append};
@@ -12,7 +11,7 @@ use tensmith_ir::{Error, Op, Result, Tensor, ensure, interpret};
 
 use super::proto::{BundleEntry, BundleHeader, Extent};
 use super::tensor::{Constant, STRING, VARIANT, number_type, split_strings, whole_shape};
-use crate::{compose, folder};
+use crate::{Folder, compose, folder};
 
 const PREFIX: &str = "variables/variables";
 const FOOTER_BYTES: usize = 48;
@@ -29,7 +28,7 @@ pub fn masked(checksum: u32) -> u32 {
 
 impl Checkpoint {
     /// Reads all shards, and checks all checksums.
-    pub fn open(folder: Option<&Path>) -> Result<Self> {
+    pub fn open(folder: Option<&Folder>) -> Result<Self> {
         let index = format!("{PREFIX}.index");
         let damaged = || Error::invalid(format!("the checkpoint index {index:?} is truncated or damaged"));
         let mut rows = rows(&folder::read(folder, &index, "checkpoint index")?).ok_or_else(damaged)?;

@@ -6,7 +6,7 @@ use tensmith_ir::{DType, Error, Result, ensure};
 
 use super::attributes::{Attributes, missing};
 use super::names::Reference;
-use super::program::Program;
+use super::program::{Function, Program};
 use super::proto::{CollectionDef, MetaGraphDef, SavedModel, ShapeProto, SignatureDef, TensorInfo, decode};
 use super::tensor::{STRING, number_type, partial_shape};
 use crate::signature::{Input, Length, list};
@@ -127,6 +127,13 @@ impl Entry {
         Ok(entry)
     }
 
+    /// What computes the outputs from the inputs.
+    pub fn part(&self, program: &mut Program) -> Result<Function> {
+        let [feeds, fetches] = [&self.inputs, &self.outputs]
+            .map(|all| all.iter().map(|(_, tensor)| tensor.name.as_str()).collect());
+        program.part(feeds, fetches, Vec::new())
+    }
+
     pub fn declared_inputs(&self) -> Result<Vec<Input<'_>>> {
         let inputs = self.inputs.iter().map(|(name, tensor)| {
             input(name, tensor).map_err(|error| Error::new(error.kind, format!("input {name:?}: {error}")))
@@ -142,5 +149,6 @@ fn input<'a>(name: &'a str, tensor: &TensorInfo) -> Result<Input<'a>> {
     };
     let shape =
         partial_shape(tensor.shape.as_ref().unwrap_or(&ShapeProto { dims: Vec::new(), unknown_rank: true }))?;
-    Ok(Input { name, dtype, shape: shape.map(|shape| shape.into_iter().enumerate().map(length).collect()) })
+    let shape = shape.map(|shape| shape.into_iter().enumerate().map(length).collect());
+    Ok(Input { name, dtype, shape, quantization: None })
 }

@@ -9,7 +9,6 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
-use std::path::Path;
 
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
@@ -25,11 +24,12 @@ use super::operators;
 use super::program::{Function, Kind, Program, ResourceId, Source, Step};
 use super::resources::Content;
 use super::tensor::Constant;
+use crate::Folder;
 use crate::refusals::Refusals;
 
 pub struct Importer<'m> {
     pub program: &'m Program,
-    pub folder: Option<&'m Path>,
+    pub folder: Option<&'m Folder>,
     /// Whether it builds the initializers, which run at compile time.
     pub is_loading: bool,
     pub checkpoint: Option<Checkpoint>,
@@ -60,7 +60,7 @@ enum Outputs {
 }
 
 impl<'m> Importer<'m> {
-    pub fn new(program: &'m Program, folder: Option<&'m Path>, contents: Vec<Content>) -> Self {
+    pub fn new(program: &'m Program, folder: Option<&'m Folder>, contents: Vec<Content>) -> Self {
         let (checkpoint, keys, written, refusals, constants, damage, scope) = Default::default();
         let (failures, regions, evaluated_bytes) = (0, 0, 0);
         Self {
@@ -159,12 +159,10 @@ impl<'m> Importer<'m> {
         operands: Vec<Item>,
         wanted: &Positions,
     ) -> Result<Outputs> {
-        // Keras gives some nodes of a loop's body their full names.
-        let own = &step.node.name;
-        let name = if own.starts_with(&self.scope) { own.clone() } else { format!("{}{own}", self.scope) };
-        let (location, failures) = (Location::new(&name), self.failures);
+        let (location, failures) = (full_name(&self.scope, &step.node.name), self.failures);
+        let name = &location.names()[0];
         b.set_location(location.clone());
-        let scope = std::mem::replace(&mut self.scope, scope_of(&location.names()[0]));
+        let scope = std::mem::replace(&mut self.scope, scope_of(name));
         let outcome = self.import(b, step, operands.clone(), wanted);
         self.scope = scope;
         b.set_location(location.clone());
@@ -269,8 +267,14 @@ impl<'m> Importer<'m> {
     }
 }
 
+/// What a node is called, in a function whose names start with `scope`.
+pub fn full_name(scope: &str, own: &str) -> Location {
+    // Keras gives some nodes of a loop's body their full names.
+    if own.starts_with(scope) { Location::new(own) } else { Location::new(&format!("{scope}{own}")) }
+}
+
 /// What the names inside a call start with. The name that TensorFlow gives every call says nothing.
-fn scope_of(caller: &str) -> String {
+pub fn scope_of(caller: &str) -> String {
     let unnumbered = caller.trim_end_matches(|last: char| last.is_ascii_digit() || last == '_');
     let bare =
         unnumbered.strip_suffix("StatefulPartitionedCall").or(unnumbered.strip_suffix("PartitionedCall"));

@@ -7,6 +7,7 @@ mod alias;
 mod attributes;
 mod branch;
 mod checkpoint;
+mod cut;
 mod dilation;
 mod entry;
 mod importer;
@@ -25,8 +26,6 @@ mod tensor;
 #[cfg(test)]
 mod tests;
 
-use std::path::Path;
-
 use bytes::Bytes;
 use prost::encoding::decode_varint;
 use tensmith_ir::{Result, ensure};
@@ -35,7 +34,7 @@ use self::entry::{Entry, Saved};
 pub use self::operators::operator_names;
 use self::program::Program;
 use crate::extension::Extensions;
-use crate::{Model, Options};
+use crate::{Folder, Model, Options};
 
 /// Neither format has a signature of its own, so this goes by the first fields.
 pub fn recognizes(file: &[u8]) -> bool {
@@ -60,9 +59,9 @@ fn is_graph(file: &[u8]) -> bool {
     field(file, 0x0a).and_then(|node| field(node, 0x0a)).is_some()
 }
 
-pub fn import(file: Bytes, folder: Option<&Path>, options: &Options) -> Result<Model> {
+pub fn import(file: Bytes, folder: Option<&Folder>, options: &Options) -> Result<Model> {
     let extensions = Extensions::new(options)?;
-    let (mut program, entry, format);
+    let (mut program, mut entry, format);
     if is_saved_model(&file) {
         let saved = Saved::read(&file)?;
         entry = saved.entry(options.signature.as_deref())?;
@@ -78,6 +77,9 @@ pub fn import(file: Bytes, folder: Option<&Path>, options: &Options) -> Result<M
         ensure!(options.signature.is_none(), "a frozen graph has no signatures");
         program = Program::new(proto::decode(&file)?, Vec::new(), extensions)?;
         (entry, format) = (Entry::of_graph(&program)?, "TensorFlow GraphDef".into());
+    }
+    if !options.outputs.is_empty() {
+        cut::cut(&mut program, &mut entry, &options.outputs)?;
     }
     let graph = session::import(&mut program, &entry, folder, options)?;
     Ok(Model { graph, format, operators: program.operators })

@@ -141,6 +141,8 @@ pub struct Program {
     library: FxHashMap<String, Bytes>,
     /// None while a function's callees are being resolved.
     functions: FxHashMap<String, Option<Rc<Function>>>,
+    /// Tensors that functions give after their own results.
+    added_results: FxHashMap<String, Vec<String>>,
     unfinished: usize,
     shared: FxHashMap<(bool, String, String), ResourceId>,
 }
@@ -160,6 +162,7 @@ impl Program {
             definitions: definitions.into_iter().map(|op| (op.name.clone(), op)).collect(),
             library,
             functions: FxHashMap::default(),
+            added_results: FxHashMap::default(),
             unfinished: 0,
             shared: FxHashMap::default(),
         })
@@ -175,6 +178,18 @@ impl Program {
         Ok(part)
     }
 
+    /// Has a function give one more of its tensors, once it is resolved anew. Returns its place among such results.
+    pub fn add_result(&mut self, function: String, tensor: String) -> usize {
+        let added = self.added_results.entry(function).or_default();
+        added.push(tensor);
+        added.len() - 1
+    }
+
+    /// Drops all that has been resolved.
+    pub fn forget(&mut self) {
+        (self.functions, self.operators, self.resources, self.shared) = Default::default();
+    }
+
     fn function(&mut self, name: &str) -> Result<Rc<Function>> {
         if let Some(known) = self.functions.get(name) {
             let recursive =
@@ -187,6 +202,8 @@ impl Program {
             decode(encoded.ok_or_else(|| Error::invalid(format!("the model has no function {name:?}")))?)?;
         let nodes: Vec<Rc<NodeDef>> = nodes.into_iter().map(Rc::new).collect();
         let results = signature.outputs.iter().map(|output| results.get(&output.name).map(String::as_str));
+        let added = self.added_results.get(name).cloned().unwrap_or_default();
+        let results = results.chain(added.iter().map(|tensor| Some(tensor.as_str())));
         let lacking = || Error::invalid(format!("the function {name:?} does not give all its results"));
         let outline = Outline {
             nodes: &nodes,

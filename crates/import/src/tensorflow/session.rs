@@ -2,7 +2,6 @@
 //! the graph. A variable that it cannot write is frozen into a constant, and any other is a state.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
 use rustc_hash::FxHashSet;
 use tensmith_ir::{
@@ -16,12 +15,12 @@ use super::item::Item;
 use super::program::{Function, Program, ResourceId};
 use super::resources::Content;
 use super::tensor::Constant;
-use crate::{Options, compose, signature};
+use crate::{Folder, Options, compose, signature};
 
 pub struct Session<'a> {
     program: &'a Program,
     entry: &'a Entry,
-    folder: Option<&'a Path>,
+    folder: Option<&'a Folder>,
     options: &'a Options,
     /// What each resource holds once the model is loaded.
     contents: Vec<Content>,
@@ -31,14 +30,13 @@ pub struct Session<'a> {
 pub fn import(
     program: &mut Program,
     entry: &Entry,
-    folder: Option<&Path>,
+    folder: Option<&Folder>,
     options: &Options,
 ) -> Result<Graph> {
     ensure!(!entry.outputs.is_empty(), "the model has no outputs");
-    let [feeds, fetches] = [&entry.inputs, &entry.outputs]
-        .map(|all| all.iter().map(|(_, tensor)| tensor.name.as_str()).collect::<Vec<_>>());
+
     let paths: Vec<&str> = entry.paths.iter().map(|(tensor, _)| tensor.as_str()).collect();
-    let main = program.part(feeds, fetches, Vec::new())?;
+    let main = entry.part(program)?;
     let operators = program.operators.clone();
     let initializers = entry
         .initializers
@@ -110,7 +108,7 @@ impl Session<'_> {
             DType::Char => compose::bytes_of(b, value).map(Item::Strings),
             _ => Ok(Item::Numbers(value)),
         };
-        let feeds: Vec<Item> = inputs.into_iter().map(feed).collect::<Result<_>>()?;
+        let feeds: Vec<Item> = inputs.values.into_iter().map(feed).collect::<Result<_>>()?;
         let mut importer = Importer::new(self.program, self.folder, self.contents.clone());
         let mut names: FxHashSet<String> =
             self.entry.inputs.iter().chain(&self.entry.outputs).map(|(name, _)| name.clone()).collect();
@@ -153,7 +151,9 @@ impl Session<'_> {
             };
             Ok((name.clone(), value.map_err(|error| error.at(b.location()))?))
         };
-        let outputs = self.entry.outputs.iter().zip(results).map(output).collect::<Result<_>>()?;
+        let outputs =
+            self.entry.outputs.iter().zip(results).map(output).chain(inputs.outputs.into_iter().map(Ok));
+        let outputs = outputs.collect::<Result<_>>()?;
         Ok((builder.finish(outputs)?, importer.written))
     }
 

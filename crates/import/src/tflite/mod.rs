@@ -1,6 +1,7 @@
 //! The TFLite importer.
 
 mod builtins;
+mod cut;
 mod flatbuffer;
 mod flexbuffer;
 mod importer;
@@ -23,7 +24,7 @@ use tensmith_ir::{Builder, Error, Result, ensure};
 use self::importer::Importer;
 pub use self::operators::names as operator_names;
 use self::schema::{Allowance, File, Subgraph};
-use self::tensor::TensorInfo;
+use self::tensor::{Extent, TensorInfo};
 use crate::signature::{self, Input, Length};
 use crate::{Model, Options};
 
@@ -35,12 +36,15 @@ pub fn is_tflite(file: &[u8]) -> bool {
 
 pub fn import(bytes: &Bytes, options: &Options) -> Result<Model> {
     let mut allowance = Allowance::of(bytes);
-    let file = File::read(bytes, &mut allowance)?;
+    let mut file = File::read(bytes, &mut allowance)?;
     if file.version != VERSION {
         let version = file.version;
         return Err(Error::unsupported(format!("the file has version {version} of TFLite, not {VERSION}")));
     }
     let root = choose_subgraph(&file, options.signature.as_deref())?;
+    if !options.outputs.is_empty() {
+        cut::cut(&mut file.subgraphs[root], &options.outputs)?;
+    }
     let (main, reachable) = (&file.subgraphs[root], file.reachable(root)?);
     ensure!(!main.outputs.is_empty(), "the model has no outputs");
     let mut operators = BTreeMap::new();
@@ -52,10 +56,15 @@ pub fn import(bytes: &Bytes, options: &Options) -> Result<Model> {
     let inputs =
         input_names.iter().map(|(position, name)| input(name, &main.tensors[main.inputs[*position]]));
     let inputs: Vec<Input<'_>> = inputs.collect::<Result<_>>()?;
-    let arguments = signature::declare(&mut builder, &inputs, options)?;
-    let results = Importer::new(&file, allowance, options)?.model(&mut builder, &reachable, &arguments)?;
+    let declared = signature::declare(&mut builder, &inputs, options)?;
+    let results =
+        Importer::new(&file, allowance, options)?.model(&mut builder, &reachable, &declared.values)?;
     let outputs = names(main, &main.outputs).into_iter().map(|(position, name)| (name, results[position]));
-    Ok(Model { graph: builder.finish(outputs.collect())?, format: "TFLite".into(), operators })
+    Ok(Model {
+        graph: builder.finish(outputs.chain(declared.outputs).collect())?,
+        format: "TFLite".into(),
+        operators,
+    })
 }
 
 fn choose_subgraph(file: &File<'_>, key: Option<&str>) -> Result<usize> {
@@ -83,5 +92,7 @@ fn input<'a>(name: &'a str, tensor: &TensorInfo) -> Result<Input<'a>> {
         true => Length::anonymous(name, axis),
         false => Length::Fixed(length),
     };
-    Ok(Input { name, dtype, shape: Some(tensor.shape.iter().enumerate().map(length).collect()) })
+    let whole = tensor.quantization.as_ref().filter(|it| it.extent == Extent::Whole && it.scales[0] > 0.0);
+    let shape = Some(tensor.shape.iter().enumerate().map(length).collect());
+    Ok(Input { name, dtype, shape, quantization: whole.map(|it| (it.scales[0], it.zero_points[0])) })
 }

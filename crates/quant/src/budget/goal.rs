@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use tensmith_ir::{Dim, Graph, Result, Tensor, Type, ensure};
+use tensmith_ir::{Dim, Graph, Result, Tensor, Type, Value, ensure};
 
 use crate::Deviation;
 
@@ -79,7 +79,8 @@ pub struct Tally {
 impl Goal {
     /// Fails if the model has no output that the budget applies to.
     pub fn new(budget: Budget, graph: &Graph) -> Result<Self> {
-        let types = graph.outputs().map(|(_, value)| graph.ty(value)).enumerate();
+        let outputs = graph.outputs().enumerate().filter(|&(_, (_, value))| !is_of_shapes(graph, value, 2));
+        let types = outputs.map(|(position, (_, value))| (position, graph.ty(value)));
         let is_state = |position: usize| graph.states().iter().any(|state| state.output == position);
         let mut floats = types.filter(|&(position, ty)| ty.dtype.is_float() && !is_state(position));
         let (outputs, classes, need): (Vec<usize>, _, _) = match budget {
@@ -134,6 +135,12 @@ impl Goal {
     }
 }
 
+/// Whether a few ops make a value of nothing but shapes and constants, as they do the scale of a picture.
+fn is_of_shapes(graph: &Graph, value: Value, depth: usize) -> bool {
+    let is_operand = |&input: &Value| depth > 0 && is_of_shapes(graph, input, depth - 1);
+    graph.producer(value).is_some_and(|node| node.regions.is_empty() && node.inputs.iter().all(is_operand))
+}
+
 /// How many classes a tensor of scores has. A classifier that ends in a convolution has axes of 1 after them.
 fn classes(ty: &Type) -> Option<usize> {
     let mut shape = &ty.shape[..];
@@ -171,6 +178,9 @@ mod tests {
             assert_eq!(classes(other), None, "{other}");
         }
         assert!(Goal::new(Budget::Sqnr(20.0), &identity("i64[1]")).is_err());
+        let size =
+            "input %x: u8[h, w]\n%n = dims dtype=i64 shape=[2] values=[h, w]\n%y = cast %n to=f32\noutput %y";
+        assert!(Goal::new(Budget::Agreement(99.0), &text::parse(size).unwrap()).is_err());
     }
 
     #[test]

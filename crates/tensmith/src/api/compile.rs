@@ -7,7 +7,7 @@ use bytes::Bytes;
 use tensmith_import::import;
 use tensmith_package::native;
 
-use super::{Budget, Error, LoadOptions, Model, Quantization, Ranges, Result};
+use super::{Budget, Error, Image, LoadOptions, Model, Quantization, Ranges, Result};
 use crate::dump::Dump;
 use crate::failure::{self, Failure};
 use crate::quantize::{self, Audience};
@@ -65,6 +65,10 @@ pub struct CompileOptions {
     /// Operators that the application computes, each as `NAME=TYPE,…`. See
     /// [`Instance::set_host_handler`](crate::Instance::set_host_handler).
     pub host_ops: Vec<String>,
+    /// Tensors to give in place of the model's outputs. All that they do not need is left out.
+    pub outputs: Vec<String>,
+    /// Inputs that take the bytes of pictures.
+    pub images: Vec<Image>,
     /// The prefix of a native library's files and symbols, in place of `model`.
     pub name: Option<String>,
     /// Whether a native library holds its weights.
@@ -75,8 +79,11 @@ pub struct CompileOptions {
     pub split_weights: Option<u64>,
     /// How to quantize the model, if at all.
     pub quantize: Option<Quantization>,
-    /// Typical inputs: a folder of `.npz` or `.npy` files, or one file whose arrays have a leading sample axis.
+    /// Typical inputs: a folder of `.npz` or `.npy` files or of pictures, or one file whose arrays have a leading
+    /// sample axis.
     pub calibrate: Option<PathBuf>,
+    /// A Hugging Face `tokenizer.json`, with which `calibrate` is a file with a text on each line.
+    pub tokenizer: Option<PathBuf>,
     /// How static ranges follow from the samples.
     pub ranges: Ranges,
     /// Inputs' names, with their lowest and highest values.
@@ -139,6 +146,8 @@ pub(super) fn build(
         host_ops,
         signature,
         exact,
+        outputs: options.outputs.clone(),
+        pictures: options.images.iter().map(Image::settings).collect(),
         ..Default::default()
     };
     let work = || {

@@ -86,6 +86,9 @@ pub(super) fn request(options: &CompileOptions) -> Result<Option<Request>> {
     let declared: Vec<_> = options.input_ranges.iter().map(declare).collect();
     let method = match (options.quantize, &options.recipe) {
         _ if !ranges.is_valid() => Err("a percentile must be above 50, and at most 100"),
+        _ if options.tokenizer.is_some() && options.calibrate.is_none() => {
+            Err("a tokenizer is for the lines of `calibrate`")
+        }
         (Some(quantization), None) => Ok(Method::Mode(quantization.mode())),
         (None, Some(path)) if declared.is_empty() => Ok(Method::Recipe(path.clone())),
         (_, Some(_)) => Err("a recipe leaves no room for `quantize` or `input_ranges`"),
@@ -98,5 +101,11 @@ pub(super) fn request(options: &CompileOptions) -> Result<Option<Request>> {
     if let Some(budget) = options.budget {
         method = budget.within(method)?;
     }
-    Ok(Some(Request { method, samples: options.calibrate.clone(), ranges, declared }))
+    Ok(Some(Request {
+        method,
+        samples: options.calibrate.clone(),
+        tokenizer: options.tokenizer.clone(),
+        ranges,
+        declared,
+    }))
 }

@@ -10,13 +10,13 @@ use tensmith_ir::Tensor;
 use super::model::{ModelOrPackage, Processor};
 use super::text::{self, Align, digits};
 use crate::failure::{Failure, Result};
-use crate::numpy;
 use crate::targets::{Repeat, Session, StepTime};
+use crate::{inputs, numpy};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// An .npz file, or an .npy file for a model with one input
-    #[arg(long, value_name = "FILE.npz")]
+    /// An .npz file, or an .npy file or a picture for a model with one input
+    #[arg(long, value_name = "FILE")]
     input: PathBuf,
     /// How long to measure, after warming up for half as long
     #[arg(long, value_name = "S", default_value = "2", value_parser = parse_seconds)]
@@ -61,8 +61,7 @@ struct Row {
 
 pub fn execute(arguments: &Arguments) -> Result<String> {
     let (manifest, mut session) = arguments.model.open(&arguments.processor)?;
-    let numpy::Call { inputs, state } =
-        numpy::read_call(&arguments.input, &manifest.inputs, &manifest.state)?;
+    let numpy::Call { inputs, state } = inputs::read(&arguments.input, &manifest.inputs, &manifest.state)?;
     state
         .map_or(Ok(()), |state| session.restore(state))
         .map_err(|failure| failure.in_file(&arguments.input))?;

@@ -21,7 +21,7 @@ pub struct Arguments {
     /// An ONNX or TFLite file
     model: PathBuf,
     /// The package's folder; an earlier package there is replaced
-    #[arg(short, long, value_name = "DIR")]
+    #[arg(short, long = "out", value_name = "DIR")]
     output: PathBuf,
     /// `native` is for this processor, `x86-64` for any with AVX2, `c` for any with a C compiler, and the slow `reference` for checking the others
     #[arg(long, default_value = Target::Wasm.name(), value_parser = one_of(&Target::ALL, Target::name))]

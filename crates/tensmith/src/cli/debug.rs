@@ -11,7 +11,7 @@ use crate::debugger::{self, Diagnosis, Row};
 use crate::dump::Dump;
 use crate::failure::{Failure, Result};
 use crate::files;
-use crate::quantize::{Audience, Request, engine, open_samples};
+use crate::quantize::{Audience, Request, engine};
 use crate::targets::{self, Settings};
 
 #[derive(clap::Args)]
@@ -61,7 +61,7 @@ fn diagnose(
     let Arguments { model, mode, target, json, html, dump, bindings, .. } = arguments;
     let graph = bindings.read(model, &mut Dump::default())?.graph;
     let graph = &targets::canonicalize(graph, &mut Dump::default())?;
-    let samples = &*open_samples(samples, graph, audience)?;
+    let samples = &*request.open_samples(samples, graph, audience)?;
     let (layers, engine, progress) = (&find_layers(graph), engine(), audience.progress);
     let job = Job { graph, layers, engine, samples: Some(samples), progress };
     let recipe = request.recipe(&job, &Settings::new(*target))?;

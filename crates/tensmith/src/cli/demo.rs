@@ -32,7 +32,7 @@ const DIGITS_IN_A_ROW: usize = 4;
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Also write the model, a sample input and the package to a folder
-    #[arg(short, long, value_name = "DIR")]
+    #[arg(short, long = "out", value_name = "DIR")]
     output: Option<PathBuf>,
 }
 

@@ -9,6 +9,7 @@ pub mod embedded;
 mod examples;
 mod inspect;
 mod model;
+mod picture;
 mod quantize;
 mod run;
 pub(crate) mod text;
@@ -31,7 +32,7 @@ enum Command {
     /// Compile a model to a package
     #[command(after_help = examples::COMPILE)]
     Compile(compile::Arguments),
-    /// Run a model or a package on inputs from numpy files
+    /// Run a model or a package on inputs from numpy files, or on pictures
     #[command(after_help = examples::RUN)]
     Run(run::Arguments),
     /// Time a model or a package

@@ -10,6 +10,7 @@ use tensmith_lower::Precision;
 use tensmith_package::native::Cpu;
 use tensmith_package::{Manifest, Package, Target};
 
+use super::picture::Pictures;
 use crate::dump::Dump;
 use crate::failure::{Failure, Result};
 use crate::files;
@@ -44,6 +45,11 @@ pub struct Bindings {
     /// Leave an operator to the application; a TYPE is in0, the first operand's, or such as float32[3,?,in0.1]
     #[arg(long = "host-op", value_name = "NAME=TYPE,…")]
     host_ops: Vec<HostOp>,
+    /// Give this tensor in place of the model's outputs, and leave out all that it does not need
+    #[arg(long = "output", value_name = "NAME")]
+    outputs: Vec<String>,
+    #[command(flatten)]
+    pictures: Pictures,
 }
 
 impl Bindings {
@@ -77,6 +83,8 @@ impl Bindings {
             exact: self.exact,
             op_libraries: files::read_libraries(&self.op_libraries)?,
             host_ops: self.host_ops.clone(),
+            outputs: self.outputs.clone(),
+            pictures: self.pictures.all(),
             constants,
         })
     }

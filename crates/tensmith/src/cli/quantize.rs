@@ -16,9 +16,13 @@ pub struct Quantizing {
     /// `int8` chooses for each layer by error and speed; the others apply to every layer that can take them
     #[arg(long, value_name = "MODE", value_parser = one_of(&Mode::ALL, Mode::name))]
     quantize: Option<Mode>,
-    /// Typical inputs: a folder of .npz or .npy files, or one file whose arrays have a leading sample axis
+    /// Typical inputs: a folder of .npz or .npy files or of pictures, one file whose arrays have a leading
+    /// sample axis, or lines of text
     #[arg(long, value_name = "PATH")]
     calibrate: Option<PathBuf>,
+    /// A Hugging Face tokenizer, with which --calibrate takes a file with a text on each line
+    #[arg(long, value_name = "tokenizer.json", requires = "calibrate")]
+    tokenizer: Option<PathBuf>,
     /// How static ranges follow from the samples: least-error (the default), min-max or percentile=99.99
     #[arg(long, value_name = "RULE", value_parser = parse_rule, requires = "calibrate")]
     ranges: Option<RangeRule>,
@@ -70,6 +74,7 @@ impl Quantizing {
         Ok(Some(Request {
             method,
             samples: self.calibrate.clone(),
+            tokenizer: self.tokenizer.clone(),
             ranges: self.ranges.unwrap_or_default(),
             declared,
         }))

@@ -1,8 +1,9 @@
 //! `tensmith run`
 
-use std::fs;
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use tensmith_import::Picture;
 use tensmith_ir::Tensor;
 use tensmith_package::Manifest;
 
@@ -10,15 +11,16 @@ use super::model::{ModelOrPackage, Processor};
 use super::notice;
 use crate::failure::{Failure, Result};
 use crate::files::{self, has_extension};
-use crate::numpy::{Call, npy, npz, read_call};
+use crate::inputs::{self, Selection};
+use crate::numpy::{Call, npy, npz};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// An .npz file, an .npy file for a model with one input, or a folder of .npz files to run in name order
+    /// An .npz file, an .npy file or a picture for a model with one input, or a folder to run in name order
     #[arg(long, value_name = "IN")]
     input: PathBuf,
     /// An .npz file, an .npy file for a model with one output, or the folder for a folder's results
-    #[arg(short, long, value_name = "OUT")]
+    #[arg(short, long = "out", value_name = "OUT")]
     output: PathBuf,
     #[command(flatten)]
     processor: Processor,
@@ -28,14 +30,16 @@ pub struct Arguments {
 
 pub fn execute(arguments: &Arguments) -> Result<String> {
     let Arguments { input, output, model, .. } = arguments;
-    if let Some(lost) = [input, &model.path].into_iter().find(|path| files::are_the_same(path, output)) {
-        let message = format!("the results would be written over {}", lost.display());
-        return Err(Failure::usage(message).with_hint("give -o another name"));
-    }
-    let jobs = if input.is_dir() { jobs_in(input, output)? } else { vec![(input.clone(), output.clone())] };
+    refuse_overwriting([input, &model.path], [output])?;
     let (manifest, mut session) = model.open(&arguments.processor)?;
+    let jobs = if input.is_dir() {
+        jobs_in(input, output, &manifest)?
+    } else {
+        vec![(input.clone(), output.clone())]
+    };
+    refuse_overwriting(jobs.iter().map(|(given, _)| given), jobs.iter().map(|(_, wanted)| wanted))?;
     for (given, wanted) in &jobs {
-        let Call { inputs, state } = read_call(given, &manifest.inputs, &manifest.state)?;
+        let Call { inputs, state } = inputs::read(given, &manifest.inputs, &manifest.state)?;
         let restored = state.map_or(Ok(()), |state| session.restore(state));
         let results =
             restored.and_then(|()| session.run(&inputs)).map_err(|failure| failure.in_file(given))?;
@@ -44,35 +48,55 @@ pub fn execute(arguments: &Arguments) -> Result<String> {
     Ok(String::new())
 }
 
+fn refuse_overwriting<'a>(
+    read: impl IntoIterator<Item = &'a PathBuf>,
+    written: impl IntoIterator<Item = &'a PathBuf>,
+) -> Result<()> {
+    let written: HashSet<PathBuf> = written.into_iter().filter_map(|path| path.canonicalize().ok()).collect();
+    let is_lost = |path: &&PathBuf| path.canonicalize().is_ok_and(|path| written.contains(&path));
+    let Some(lost) = read.into_iter().find(is_lost) else { return Ok(()) };
+    let message = format!("the results would be written over {}", lost.display());
+    Err(Failure::usage(message).with_hint("give -o another name"))
+}
+
 /// Each file of inputs, with the file for its results.
-fn jobs_in(folder: &Path, output: &Path) -> Result<Vec<(PathBuf, PathBuf)>> {
-    let entries =
-        fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect());
-    let mut names: Vec<_> = entries.map_err(Failure::io("read", folder))?;
-    names.sort();
-    names.retain(|name| {
-        let path = folder.join(name);
-        let wanted =
-            has_extension(&path, "npz") && !path.is_dir() && !name.as_encoded_bytes().starts_with(b".");
-        if !wanted {
-            notice(&format!("Passing over {}: only .npz files that are not hidden are run.", path.display()));
-        }
-        wanted
-    });
-    if names.is_empty() {
-        return Err(Failure::refused(format!("{} holds no .npz file", folder.display()))
-            .with_hint("write one for each call, with numpy.savez"));
+fn jobs_in(folder: &Path, output: &Path, manifest: &Manifest) -> Result<Vec<(PathBuf, PathBuf)>> {
+    let has_pictures = inputs::are_a_picture(&manifest.inputs);
+    let selection = Selection { extensions: &["npz"], has_pictures, notice: &notice };
+    let mut files = selection.files_in(folder)?;
+    // The results of an earlier command may lie in a folder inside.
+    let is_result = |file: &Path| {
+        file.ancestors().take_while(|&up| up != folder).any(|up| files::are_the_same(up, output))
+    };
+    files.retain(|file| !is_result(file));
+    if files.is_empty() {
+        let hint = inputs::hint_for_pictures(folder).unwrap_or("write one for each call, with numpy.savez");
+        return Err(
+            Failure::refused(format!("{} holds no {selection} file", folder.display())).with_hint(hint)
+        );
     }
-    Ok(names.iter().map(|name| (folder.join(name), output.join(name))).collect())
+    let job = |file: PathBuf| {
+        let mut result = output.join(file.strip_prefix(folder).expect("it was found in the folder"));
+        if !has_extension(&file, "npz") {
+            result.add_extension("npz");
+        }
+        (file, result)
+    };
+    Ok(files.into_iter().map(job).collect())
 }
 
 fn encode(results: Vec<Tensor>, manifest: &Manifest, path: &Path) -> Result<Vec<u8>> {
+    let names = manifest.outputs.iter().map(|output| output.name.clone());
+    let mut results: Vec<_> = names.zip(results).collect();
+    if !has_extension(path, "npy") {
+        return npz::encode(&results);
+    }
+    // Where a picture lies is no output of the model's own.
+    for input in manifest.inputs.iter().filter(|input| inputs::takes_picture(input)) {
+        results.retain(|(name, _)| !Picture::outputs(&input.name).contains(name));
+    }
     match &results[..] {
-        _ if !has_extension(path, "npy") => {
-            let names = manifest.outputs.iter().map(|output| output.name.clone());
-            npz::encode(&names.zip(results).collect::<Vec<_>>())
-        }
-        [result] => Ok(npy::encode(result)),
+        [(_, result)] => Ok(npy::encode(result)),
         _ => Err(Failure::refused(format!(
             "an .npy file holds one array, and the model has {} outputs",
             results.len()

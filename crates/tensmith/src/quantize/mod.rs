@@ -4,6 +4,7 @@ mod engine;
 mod samples;
 mod sequence;
 mod summary;
+mod text;
 
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -18,6 +19,7 @@ use tensmith_quant::{
 pub use self::engine::engine;
 use self::samples::SampleFiles;
 use self::sequence::Sequence;
+use self::text::Lines;
 use crate::dump::Dump;
 use crate::failure::{Failure, Result};
 use crate::files;
@@ -36,6 +38,8 @@ pub enum Method {
 pub struct Request {
     pub method: Method,
     pub samples: Option<PathBuf>,
+    /// With one, the samples are lines of text.
+    pub tokenizer: Option<PathBuf>,
     pub ranges: RangeRule,
     /// Inputs' names and ranges.
     pub declared: Vec<(String, Range)>,
@@ -51,6 +55,23 @@ impl Request {
             }
             Method::Recipe(path) => read_recipe(path, job.layers)?,
         })
+    }
+
+    /// Samples for a canonical graph. Where the files hold no state, they are successive calls.
+    pub fn open_samples(
+        &self,
+        path: &Path,
+        graph: &Graph,
+        audience: Audience<'_>,
+    ) -> Result<Box<dyn Samples>> {
+        if let Some(tokenizer) = &self.tokenizer {
+            return Ok(Box::new(Lines::open(path, tokenizer, graph)?));
+        }
+        let (files, is_complete) = SampleFiles::open(path, graph, audience.notice)?;
+        if is_complete {
+            return Ok(Box::new(files));
+        }
+        Ok(Box::new(Sequence::new(files, graph.clone(), engine().compile(graph)?)))
     }
 
     pub fn options(&self, settings: &Settings) -> Result<Options> {
@@ -78,7 +99,8 @@ pub fn build(
     dump: &mut Dump,
 ) -> Result<(Package, String)> {
     let graph = targets::canonicalize(model.graph, dump)?;
-    let samples = request.samples.as_deref().map(|path| open_samples(path, &graph, audience)).transpose()?;
+    let samples =
+        request.samples.as_deref().map(|path| request.open_samples(path, &graph, audience)).transpose()?;
     let (start, layers) = (Instant::now(), find_layers(&graph));
     let samples = samples.as_deref();
     let job = Job { graph: &graph, layers: &layers, engine: engine(), samples, progress: audience.progress };
@@ -89,15 +111,6 @@ pub fn build(
     };
     dump.graph("quantize", start.elapsed(), &quantized.graph)?;
     package(quantized, &layers, Source { format: model.format, operators: model.operators }, settings, dump)
-}
-
-/// Samples for a canonical graph. Where the files hold no state, they are successive calls.
-pub fn open_samples(path: &Path, graph: &Graph, audience: Audience<'_>) -> Result<Box<dyn Samples>> {
-    let (files, is_complete) = SampleFiles::open(path, graph, audience.notice)?;
-    if is_complete {
-        return Ok(Box::new(files));
-    }
-    Ok(Box::new(Sequence::new(files, graph.clone(), engine().compile(graph)?)))
 }
 
 /// Compiles a quantized graph, and puts its recipe beside it.

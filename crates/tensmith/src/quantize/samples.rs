@@ -1,6 +1,5 @@
-//! Calibration samples in numpy's files.
+//! Calibration samples in numpy's files, and pictures.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use tensmith_ir::{Graph, Tensor, Type, Value};
@@ -8,7 +7,8 @@ use tensmith_package::TensorInfo;
 use tensmith_quant::Samples;
 
 use crate::failure::{Failure, Result};
-use crate::{files, numpy, targets};
+use crate::inputs::{self, Selection, picture};
+use crate::{numpy, targets};
 
 pub enum SampleFiles {
     /// A file for each sample, read when it is needed.
@@ -21,19 +21,25 @@ impl SampleFiles {
     /// There is at least one sample. `notice` is told of each stray file in a folder. Also says whether the
     /// samples have all of the graph's inputs: the first file decides whether they have its state.
     pub fn open(path: &Path, graph: &Graph, notice: &dyn Fn(&str)) -> Result<(Self, bool)> {
-        let files = if path.is_dir() { files_in(path, notice)? } else { vec![path.into()] };
         let (given, state) =
             (targets::describe(graph, graph.caller_inputs()), targets::describe_state(graph));
+        let selection =
+            Selection { extensions: &["npz", "npy"], has_pictures: inputs::are_a_picture(&given), notice };
+        let files = if path.is_dir() { selection.files_in(path)? } else { vec![path.into()] };
         let is_complete = match files.first().filter(|_| !state.is_empty()) {
-            Some(first) => numpy::read_call(first, &given, &state)?.state.is_some(),
+            Some(first) => inputs::read(first, &given, &state)?.state.is_some(),
             None => true,
         };
         let values: Vec<_> =
             if is_complete { graph.inputs().collect() } else { graph.caller_inputs().collect() };
         let inputs = targets::describe(graph, values.iter().copied());
-        let samples = if path.is_dir() {
+        let samples = if path.is_dir() || picture::is_one(path) {
             Self::Folder { files, inputs }
         } else {
+            if crate::files::has_extension(path, "txt") {
+                let failure = Failure::refused("text is no sample by itself").in_file(path);
+                return Err(failure.with_hint("add --tokenizer tokenizer.json"));
+            }
             let arrays = numpy::read_call(path, &inputs, &[])?.inputs;
             Self::Stacked {
                 file: path.into(),
@@ -41,31 +47,12 @@ impl SampleFiles {
             }
         };
         if samples.count() == 0 {
-            return Err(Failure::refused(format!("{} holds no samples", path.display())).with_hint(
-                "save each in a file of its own in a folder: numpy.savez(FILE, INPUT=array, ...)",
-            ));
+            let hint = "save each in a file of its own in a folder: numpy.savez(FILE, INPUT=array, ...)";
+            let failure = Failure::refused(format!("{} holds no samples", path.display()));
+            return Err(failure.with_hint(inputs::hint_for_pictures(path).unwrap_or(hint)));
         }
         Ok((samples, is_complete))
     }
-}
-
-fn files_in(folder: &Path, notice: &dyn Fn(&str)) -> Result<Vec<PathBuf>> {
-    let entries = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut paths: Vec<PathBuf> = entries.map_err(Failure::io("read", folder))?;
-    paths.sort();
-    paths.retain(|path| {
-        let is_hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-        let is_numpy = files::has_extension(path, "npz") || files::has_extension(path, "npy");
-        let wanted = is_numpy && !is_hidden && !path.is_dir();
-        if !wanted {
-            notice(&format!(
-                "Passing over {}: samples are .npz or .npy files that are not hidden.",
-                path.display()
-            ));
-        }
-        wanted
-    });
-    Ok(paths)
 }
 
 /// The sample axis comes before an input's own axes, or stands in the place of its batch axis.
@@ -77,7 +64,8 @@ fn stacked(
     let count = arrays.first().and_then(|array| array.shape().first().copied());
     let unstack = |(array, (name, input)): (Tensor, (&str, _))| {
         let wanted: &Type = graph.ty(input);
-        let may_be_one = wanted.shape.first().is_some_and(|batch| batch.as_usize().is_none_or(|it| it == 1));
+        let may_be_one = wanted.shape.first().is_some_and(|batch| batch.as_usize().is_none_or(|it| it == 1))
+            && !inputs::are_a_picture(&targets::describe(graph, [(name, input)].into_iter()));
         let shape = match array.shape() {
             [first, rest @ ..] if Some(*first) == count && rest.len() == wanted.rank() => rest.to_vec(),
             [first, rest @ ..] if Some(*first) == count && rest.len() + 1 == wanted.rank() && may_be_one => {
@@ -124,7 +112,7 @@ impl Samples for SampleFiles {
             )
         };
         match self {
-            Self::Folder { files, inputs } => Ok(numpy::read_call(&files[index], inputs, &[])?.inputs),
+            Self::Folder { files, inputs } => Ok(inputs::read(&files[index], inputs, &[])?.inputs),
             Self::Stacked { arrays, .. } => arrays.iter().map(sample).collect(),
         }
     }

@@ -403,6 +403,31 @@ fn lookups() {
 }
 
 #[test]
+fn pixels() {
+    let filter = "i64[M]{random -2..20}, i32[M, 3]{random -2000000..3000000}";
+    let lines = |channels| {
+        (format!("u8[B, P, U, {channels}]{{random}}, {filter}"), "%y = resample_pixels %a, %b, %c axis=2")
+    };
+    let columns = |channels| {
+        (format!("u8[B, U, N, {channels}]{{random}}, {filter}"), "%y = resample_pixels %a, %b, %c axis=1")
+    };
+    let others = [
+        // Several tiles, in any order, and sums that wrap.
+        (
+            "u8[1, 5, X, 3]{random}, i64[40]{random -9..600}, i32[40, H]{special}",
+            "%y = resample_pixels %a, %b, %c axis=2",
+        ),
+        (
+            "u8[1, U, V, 4]{random}, i64[5]{random 0..9}, i32[5, 2]{random 0..3000000}",
+            "%r = slice %a spans=[{length=1}, {length=U}, {start=6, length=7, step=-1}, {start=1, length=3}]; \
+             %s = resample_pixels %r, %b, %c axis=2; %y = resample_pixels %s, %b, %c axis=1",
+        ),
+    ];
+    let others = others.map(|(inputs, body)| (inputs.to_owned(), body));
+    sweep([1, 2, 3, 4, 5].map(lines).into_iter().chain([1, 3].map(columns)).chain(others));
+}
+
+#[test]
 fn hundreds_of_buffers_alive_at_once() {
     let forward = |at: usize| format!("%v{} = gather %v{at}, %order axis=0\n", at + 1);
     let backward = |at: usize| format!("%w{at} = sub %v{at}, %w{}\n", at + 1);

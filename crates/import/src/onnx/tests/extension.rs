@@ -179,3 +179,16 @@ fn host_ops_inside_unused_definitions_are_kept() {
         .filter_map(|(_, node)| if let Op::Send { call } = &node.op { Some(&*call.op) } else { None });
     assert_eq!(sent.collect::<Vec<_>>(), ["Log", "Echo", "Log", "Replaced"]);
 }
+
+#[test]
+fn a_host_op_must_be_called_by_the_model_or_by_a_library() {
+    let library = "tensmith_ops 1\nop Outer(%x) {\n%y = Inner %x\nyield %y\n}";
+    let import = |host_ops: &[&str]| {
+        let host_ops = host_ops.iter().map(|op| op.parse().unwrap()).collect();
+        let options =
+            Options { op_libraries: vec![("my.ops".into(), library.into())], host_ops, ..Options::default() };
+        import_with(18, &graph("x:f32[2]", &["y = Outer x"], "y"), &options)
+    };
+    assert!(import(&["Inner=in0"]).unwrap().nodes().any(|(_, node)| matches!(node.op, Op::Send { .. })));
+    assert_fails(import(&["Inner=in0", "Reul=in0"]), r#"--host-op names "Reul""#);
+}

@@ -1,12 +1,12 @@
 use std::fs;
-use std::path::Path;
 
 use tensmith_ir::ErrorKind;
 
 use super::*;
+use crate::Folder;
 
 /// Imports a model whose output is this initializer.
-fn read(proto: &TensorProto, folder: Option<&Path>) -> Result<Tensor> {
+fn read(proto: &TensorProto, folder: Option<&Folder>) -> Result<Tensor> {
     let model = GraphProto {
         initializer: vec![encode(proto)],
         output: vec![value_info("w")],
@@ -85,7 +85,8 @@ fn external_data_stays_inside_the_folder() {
             entries.iter().map(|&(key, value)| Entry { key: key.into(), value: value.into() }).collect();
         TensorProto { external_data, data_location: 1, ..without_data("u8[2]{0}") }
     };
-    let inside = |location: &str, extra: &[(&str, &str)]| read(&external(location, extra), Some(&folder));
+    let place = Folder::of(&folder.join("model.onnx"));
+    let inside = |location: &str, extra: &[(&str, &str)]| read(&external(location, extra), Some(&place));
     assert_eq!(inside("data/weights", &[("offset", "1"), ("length", "2")]).unwrap(), tensor("u8[2]{2,3}"));
     assert_eq!(inside("./data/weights", &[]).unwrap(), tensor("u8[2]{1,2}"));
     assert_fails(inside("data/weights", &[("offset", "3")]), "too few");
@@ -101,6 +102,20 @@ fn external_data_stays_inside_the_folder() {
     {
         std::os::unix::fs::symlink(&outside, folder.join("link")).unwrap();
         assert_fails(inside("link", &[]), "outside the model's folder");
+
+        // A download cache links the model and its data into one folder of blobs.
+        fs::create_dir(root.path().join("blobs")).unwrap();
+        for (blob, name) in [("1", "cached.onnx"), ("2", "cached.data")] {
+            fs::write(root.path().join("blobs").join(blob), [7, 8]).unwrap();
+            std::os::unix::fs::symlink(format!("../blobs/{blob}"), folder.join(name)).unwrap();
+        }
+        let cache = Folder::of(&folder.join("cached.onnx"));
+        let cached = |location: &str| read(&external(location, &[]), Some(&cache));
+        assert_eq!(cached("cached.data").unwrap(), tensor("u8[2]{7,8}"));
+        assert_eq!(cached("data/weights").unwrap(), tensor("u8[2]{1,2}"));
+        for refused in [cached("link"), cached("../blobs/2"), inside("cached.data", &[])] {
+            assert_fails(refused, "outside the model's folder");
+        }
     }
 }
 

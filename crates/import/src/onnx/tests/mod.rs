@@ -6,6 +6,7 @@ mod files;
 mod functions;
 mod layers;
 mod operators;
+mod pictures;
 mod recurrent;
 mod signature;
 

@@ -62,3 +62,17 @@ fn an_input_of_unknown_rank_needs_a_shape() {
     assert_fails(import(&model), "give one with --shape");
     assert_runs(&import_with(18, &model, &shape("x", &[1])).unwrap(), &["ramp[1]"], &["f32[1]{-1}"]);
 }
+
+#[test]
+fn a_cut_keeps_only_what_its_outputs_need() {
+    let model =
+        graph("a:f32[1] b:f32[1]", &["negated = Neg a", "size = Abs negated", "y = Unknown size b"], "y");
+    let cut = |names: &[&str]| {
+        let outputs = names.iter().map(|&name| name.into()).collect();
+        import_with(18, &model, &Options { outputs, ..Options::default() })
+    };
+    assert_runs(&cut(&["size", "negated", "size"]).unwrap(), &["f32[1]{2}"], &["f32[1]{2}", "f32[1]{-2}"]);
+    assert_fails(cut(&["y"]), "Unknown");
+    assert_fails(cut(&["Neg"]), r#"no tensor "Neg"; the last ones with such names are: "negated""#);
+    assert_fails(cut(&["x"]), r#"in it are: "a", "b", "negated", "size", "y""#);
+}

@@ -186,7 +186,8 @@ impl Model {
     }
 
     fn import_with(&self, options: &Options) -> Result<Graph> {
-        let graph = crate::import(encode(&self.file), Some(self.folder.path()), options)?.graph;
+        let folder = crate::Folder::of(&self.folder.path().join("saved_model.pb"));
+        let graph = crate::import(encode(&self.file), Some(&folder), options)?.graph;
         verify(&graph).unwrap();
         Ok(graph)
     }

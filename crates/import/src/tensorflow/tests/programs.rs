@@ -182,3 +182,37 @@ fn a_library_defines_an_op_with_attributes() {
     assert_calls(&model.import_with(&options).unwrap(), &["f32[2]{1,2} => f32[2]{3,6}"]);
     assert_fails(Model::new("input x f32 <2>\noutput y:1\ny = Scale x").import_with(&options), "output 1");
 }
+
+#[test]
+fn a_cut_reaches_into_calls() {
+    let model = Model::new(
+        "variable weight f32{2}
+        input x f32 <>
+        input z f32 <>
+        output StatefulPartitionedCall
+        top = Neg x
+        StatefulPartitionedCall = StatefulPartitionedCall x z weight f=@model
+        function model x z weight -> last
+        dense/PartitionedCall = PartitionedCall x weight f=@scale
+        again = scale dense/PartitionedCall weight
+        twice/PartitionedCall = PartitionedCall x weight f=@scale
+        twice/PartitionedCall_1 = PartitionedCall z weight f=@scale
+        last = NoSuchOp again z
+        function scale x handle -> negated
+        factor = ReadVariableOp handle
+        product = Mul x factor
+        negated = Neg product",
+    );
+    let cut = |names: &[&str]| {
+        model.import_with(&Options {
+            outputs: names.iter().map(|&name| name.into()).collect(),
+            ..Options::default()
+        })
+    };
+    let graph = cut(&["again/product:0", "top", "dense/product", "again"]).unwrap();
+    assert_calls(&graph, &["f32{3} => f32{-12} f32{-3} f32{6} f32{12}"]);
+    assert_fails(cut(&["last"]), "NoSuchOp");
+    assert_fails(cut(&["dense/product:1"]), "output 1 is not supported, or not defined");
+    assert_fails(cut(&["twice/product"]), "several tensors are named");
+    assert_fails(cut(&["again/prod"]), r#"with such names are: "again/product""#);
+}

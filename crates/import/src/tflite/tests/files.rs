@@ -154,3 +154,39 @@ fn damaged_files_are_read_or_refused() {
     }
     assert!(refused > 100, "{refused}");
 }
+
+fn cut_at(name: &str) -> Options {
+    Options { outputs: vec![name.into()], ..Options::default() }
+}
+
+#[test]
+fn a_cut_keeps_only_what_its_outputs_need() {
+    let text = "input x:f32[2] other:f32[2]; codes:i8@0.5,1 = QUANTIZE x; inner:f32 = DEQUANTIZE codes;
+        y:f32 = NEG f32[2]; output y";
+    let (file, x) = (model(text).finish(), [tensor("f32[2]{2,-3}")]);
+    assert_eq!(run(file.clone(), &cut_at("inner"), &x), x[0]);
+    assert_eq!(run(file.clone(), &cut_at("codes"), &x), tensor("i8[2]{5,-5}"));
+    assert_eq!(run(file.clone(), &cut_at("x#0"), &x), x[0]);
+    assert_fails(import(file, &cut_at("code")), r#"with such names are: "codes""#);
+}
+
+#[test]
+fn a_cut_goes_on_writing_the_variables_that_it_reads() {
+    let text = "input x:f32[]; = CALL_ONCE 0=1; v:resource = VAR_HANDLE 1=v; old:f32 = READ_VARIABLE v;
+        new:f32 = ADD old x; = ASSIGN_VARIABLE v new; output new;
+        subgraph; v:resource = VAR_HANDLE 1=v; = ASSIGN_VARIABLE v f32[]{10}";
+    let (graph, mut memory) =
+        (import(model(text).finish(), &cut_at("old")).unwrap(), tensmith_ir::Memory::default());
+    for wanted in ["f32[]{10}", "f32[]{12}"] {
+        assert_eq!(memory.interpret(&graph, &[tensor("f32[]{2}")]).unwrap(), [tensor(wanted)]);
+    }
+}
+
+#[test]
+fn a_picture_becomes_the_codes_of_a_quantized_input() {
+    let file = model("input x:i8[1,2]@0.5,-3; output x").finish();
+    let picture =
+        crate::Picture { input: "x".into(), mean: vec![20.0], pixel_max: Some(255.0), ..Default::default() };
+    let options = Options { pictures: vec![picture], ..Options::default() };
+    assert_eq!(run(file, &options, &[tensor("u8[1,2,3]{10,10,10,200,200,200}")]), tensor("i8[1,2]{-23,127}"));
+}

@@ -95,9 +95,9 @@ fn symbol_prefix(module: &str) -> Result<Name> {
 
 /// The files and folders that the arguments name.
 fn sources(model: &Path, options: &CompileOptions) -> Vec<PathBuf> {
-    let CompileOptions { op_libraries, calibrate, recipe, .. } = options;
+    let CompileOptions { op_libraries, calibrate, tokenizer, recipe, .. } = options;
     let tuned = recipe.iter().map(|recipe| recipe.with_file_name(tensmith_package::RECIPE_DATA));
-    let named = op_libraries.iter().chain(calibrate).chain(recipe).cloned();
+    let named = op_libraries.iter().chain(calibrate).chain(tokenizer).chain(recipe).cloned();
     // For Cargo, a file that is missing has always changed.
     named.chain(tuned.filter(|file| file.exists())).chain([model.into()]).collect()
 }

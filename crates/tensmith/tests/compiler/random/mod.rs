@@ -165,6 +165,10 @@ fn random_graphs_hold_every_op_that_no_pass_makes() {
         graphs.flat_map(|graph| graph.nodes().map(|(_, node)| node.op.name()).collect::<Vec<_>>()).collect();
     // The ops that call the host have tests of their own.
     let missing: Vec<_> = Op::NAMES.iter().filter(|name| !used.contains(*name)).collect();
-    // A last bit would decide how `round_blocks` rounds, so only the sweeps have it, on their inputs.
-    assert_eq!(missing, [&"send", &"wait", &"receive", &"map", &"fused", &"round_blocks"]);
+    // A last bit would decide how `round_blocks` rounds, so only the sweeps have it, on their inputs. They
+    // also have the pictures that `resample_pixels` is for.
+    assert_eq!(
+        missing,
+        [&"send", &"wait", &"receive", &"map", &"fused", &"round_blocks", &"resample_pixels"]
+    );
 }
