@@ -1,26 +1,20 @@
 // A package in headless Chromium, under a strict Content-Security-Policy. CHROMIUM may name the browser.
 
 import assert from "node:assert/strict";
-import { copyFileSync, existsSync, writeFileSync } from "node:fs";
-import { delimiter, join } from "node:path";
+import { copyFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { after, before, test } from "node:test";
 
-import { chromium } from "playwright-core";
-
 import { compiled, root, serve } from "./support.js";
-
-const onPath = process.env.PATH.split(delimiter).map((folder) => join(folder, "chromium"));
-const executablePath = process.env.CHROMIUM ?? onPath.find(existsSync);
-const args = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"];
+import { launchChromium } from "./web/browsers.js";
 
 let server, browser;
 before(async () => {
-  assert.ok(executablePath, "install chromium, or name it in CHROMIUM");
   ["lookup", "slow", "bytes"].forEach(compiled);
   for (const file of ["feeds.js", "page.js"]) copyFileSync(join(import.meta.dirname, file), join(root, file));
   writeFileSync(join(root, "page.html"), '<!doctype html><script type="module" src="page.js"></script>');
   server = await serve();
-  browser = await chromium.launch({ executablePath, args });
+  browser = await launchChromium();
 });
 after(async () => {
   server?.close();

@@ -102,6 +102,7 @@ export async function load(options = {}) {
     const instance = new Instance(code, weights, derived);
     code.prepare(instance.address);
     instance.check(await inSlices((budget) => (signal?.throwIfAborted(), instance.step(budget)), SLICE_MS));
+    signal?.throwIfAborted();
     closeAll();
     return new Model(instance, hostOps);
   } catch (error) {

@@ -1,0 +1,4 @@
+/* global postMessage */
+import { check } from "./checks.js";
+
+check().then(postMessage, (error) => postMessage({ failure: `${error}` }));
