@@ -38,7 +38,7 @@ impl Emitter {
     }
 
     /// Emits parts that do not depend on each other, through values or memory, with their instructions taking turns.
-    /// A processor then finds independent work without looking far ahead.
+    /// A processor then finds independent work without looking far ahead. Equal loads in one turn become one.
     pub fn interleave<T>(&self, parts: impl IntoIterator<Item = T>, mut emit: impl FnMut(T)) {
         let mut emitted = |part| {
             self.state.borrow_mut().blocks.push(Block::default());
@@ -48,7 +48,21 @@ impl Emitter {
         let mut parts: Vec<_> = parts.into_iter().map(&mut emitted).collect();
         let mut state = self.state.borrow_mut();
         while !parts.is_empty() {
-            parts.retain_mut(|part| part.next().map(|inst| state.append(inst)).is_some());
+            let mut loads: Vec<Inst> = Vec::new();
+            parts.retain_mut(|part| {
+                let Some(inst) = part.next() else { return false };
+                let is_equal = |load: &&Inst| {
+                    let ty = |load: &Inst| state.values[load.results[0].index()].ty;
+                    (&load.op, &load.operands) == (&inst.op, &inst.operands) && ty(load) == ty(&inst)
+                };
+                if let Some(load) = loads.iter().find(is_equal) {
+                    state.aliases.insert(inst.results[0], load.results[0]);
+                } else {
+                    loads.extend(matches!(inst.op, Op::Load { .. }).then(|| inst.clone()));
+                    state.append(inst);
+                }
+                true
+            });
         }
     }
 

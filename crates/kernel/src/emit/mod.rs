@@ -100,7 +100,7 @@ struct State {
     blocks: Vec<Block>,
     /// The present value of each variable in scope.
     variables: Vec<Value>,
-    /// Loop parameters that turned out not to change, and what they stand for.
+    /// Values that turned out to equal others, such as loop parameters that do not change.
     aliases: FxHashMap<Value, Value>,
 }
 

@@ -10,7 +10,7 @@ use tensmith_kernel::{Operand, Val};
 
 use super::chunk::{Lanes, scaled};
 use super::element;
-use super::formula::{self, Leaf, evaluate, parameters};
+use super::formula::{Leaf, evaluate_after_sum, parameters};
 use crate::planner::Planner;
 use crate::step::{Outline, StepBuilder};
 use crate::view::{Address, View};
@@ -125,7 +125,7 @@ impl<'e> Applier<'e> {
         let dtypes: Vec<DType> =
             [self.dtype].into_iter().chain(self.operands.iter().map(|operand| operand.dtype)).collect();
         let passed = parameters(&self.formula);
-        evaluate(&self.formula, &dtypes, |leaf| match leaf {
+        evaluate_after_sum(&self.formula, &dtypes, |leaf| match leaf {
             Leaf::Operand(0) => value,
             Leaf::Operand(number) => self.operands[number - 1].load(offset, lanes),
             Leaf::Constant(line, scalar) => {
@@ -250,11 +250,6 @@ impl<'e> Sink<'e> {
     pub fn taken<'g>(&self, outline: &Outline<'e, 'g>) -> Sink<'g> {
         let (result, bias) = (self.result.taken(outline), self.bias.map(|bias| outline.take(bias)));
         Sink { result, bias, tail: self.tail.taken(outline) }
-    }
-
-    /// Whether its formula has a function that takes many instructions.
-    pub fn is_long(&self) -> bool {
-        formula::size(&self.tail.formula) > self.tail.formula.lines.len()
     }
 
     /// Whether its formula reads another matrix, such as a residual.

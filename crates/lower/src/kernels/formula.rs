@@ -34,7 +34,36 @@ pub fn parameters(formula: &Formula) -> Vec<(usize, Scalar)> {
 
 /// Emits a formula whose operands have these types, for its result to be stored: the bits of a byte's register
 /// above the byte are arbitrary.
-pub fn evaluate<'e>(formula: &Formula, dtypes: &[DType], mut leaf: impl FnMut(Leaf) -> Val<'e>) -> Val<'e> {
+pub fn evaluate<'e>(formula: &Formula, dtypes: &[DType], leaf: impl FnMut(Leaf) -> Val<'e>) -> Val<'e> {
+    emit(formula, dtypes, false, leaf)
+}
+
+/// The same for the epilogue of a sum. If all its functions are continuous, the steps of a polynomial may be rounded
+/// once in place of twice, as the sum's own are. Elsewhere that could change an integer.
+pub fn evaluate_after_sum<'e>(
+    formula: &Formula,
+    dtypes: &[DType],
+    leaf: impl FnMut(Leaf) -> Val<'e>,
+) -> Val<'e> {
+    use Function::{Add, Max, Min, Mul, Sub};
+    let is_continuous = |line: &Expr| {
+        matches!(
+            line,
+            Expr::Operand(_)
+                | Expr::Constant(_)
+                | Expr::Cast(_, DType::F32)
+                | Expr::Apply(Add | Sub | Mul | Min | Max, _)
+        )
+    };
+    emit(formula, dtypes, formula.lines.iter().all(is_continuous), leaf)
+}
+
+fn emit<'e>(
+    formula: &Formula,
+    dtypes: &[DType],
+    may_fuse: bool,
+    mut leaf: impl FnMut(Leaf) -> Val<'e>,
+) -> Val<'e> {
     let types = formula.types(dtypes).expect("the graph is well typed");
     let is_number = |at: usize| matches!(formula.lines[at], Expr::Constant(c) if c.dtype().is_float() && !c.to_f64().is_nan());
     let (mut values, mut is_integral): (Vec<Val<'e>>, Vec<bool>) = Default::default();
@@ -49,6 +78,14 @@ pub fn evaluate<'e>(formula: &Formula, dtypes: &[DType], mut leaf: impl FnMut(Le
                 let (any, number) = if is_number(at[1]) { (at[0], at[1]) } else { (at[1], at[0]) };
                 values[any]
                     .binary(if function == Function::Min { Binary::Min } else { Binary::Max }, values[number])
+            }
+            Expr::Apply(Function::Add, ref at)
+                if may_fuse
+                    && types[position] == DType::F32
+                    && is_number(at[1])
+                    && let Expr::Apply(Function::Mul, factors) = &formula.lines[at[0]] =>
+            {
+                values[factors[0]].mul_add(values[factors[1]], values[at[1]])
             }
             Expr::Apply(function, ref at) => element::apply(
                 function,

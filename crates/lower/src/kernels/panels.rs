@@ -135,12 +135,24 @@ impl Planner {
                 };
                 f.if_else(columns.eq(PANEL), || copy(f.index(PANEL)), || copy(columns));
             } else {
-                f.for_each(columns, |column| {
-                    let (from, to) = (f.var(from + column * column_stride), to + column * 4);
-                    f.for_range(0, rows.length * PANEL_BYTES, PANEL_BYTES, |at| {
-                        to.store(at, from.advance(row_stride).load(Type::I32, 0));
-                    });
-                });
+                let column = f.var(f.index(0));
+                for count in [4, 1] {
+                    f.while_loop(
+                        || (column.get() + count).le(columns),
+                        || {
+                            let first = column.advance(count);
+                            let starts: Vec<_> =
+                                (0..count).map(|next| from + (first + next) * column_stride).collect();
+                            let (offset, to) = (f.var(f.index(0)), to + first * 4);
+                            f.for_range(0, rows.length * PANEL_BYTES, PANEL_BYTES, |at| {
+                                let (offset, to) = (offset.advance(row_stride), to + at);
+                                for (next, start) in starts.iter().enumerate() {
+                                    to.store(4 * next, start.load(Type::I32, offset));
+                                }
+                            });
+                        },
+                    );
+                }
             }
         });
     }

@@ -3,7 +3,7 @@
 use tensmith_ir::DType;
 use tensmith_kernel::{Binary, Type, Unary, Val, math};
 
-use super::chunk::{Chunk, Width};
+use super::chunk::{Chunk, Lanes, Width};
 use super::epilogue::Applier;
 use crate::planner::Planner;
 use crate::step::{Blocks, ITEM_ELEMENTS, StepBuilder};
@@ -30,9 +30,29 @@ impl<'e> Row<'e> {
         total.get().across(op)
     }
 
+    /// The sum of a cheap function of the chunks. Four are added together first, so that the total is not waited
+    /// for at each.
+    fn sum(self, value: impl Fn(Chunk<'e>) -> Val<'e>) -> Val<'e> {
+        let f = self.length.emitter();
+        let (lanes, total) = (f.machine().lanes, f.var(f.constant(Type::VecF32, 0)));
+        let grouped = self.length & -(4 * lanes as i64);
+        f.for_range(0, grouped * 4, 16 * lanes, |at| {
+            let chunk = |number: usize| Chunk {
+                offset: at + 4 * lanes * number,
+                lanes: Lanes::Vector(f.index(lanes)),
+            };
+            let [a, b, c, d] = [0, 1, 2, 3].map(|number| value(chunk(number)));
+            total.set(total.get() + ((a + b) + (c + d)));
+        });
+        self.width.for_each(f, self.length - grouped, |Chunk { offset, lanes }| {
+            total.set(total.get() + lanes.or_else(value(Chunk { offset: offset + grouped * 4, lanes }), 0));
+        });
+        total.get().across(Binary::Add)
+    }
+
     /// `1 / sqrt(mean(value²) + epsilon)`, in every lane.
-    pub fn inverse_root(self, epsilon: f32, value: impl Fn(Chunk<'e>) -> Val<'e>) -> Val<'e> {
-        let squares = self.fold(Binary::Add, |chunk| {
+    fn inverse_root(self, epsilon: f32, value: impl Fn(Chunk<'e>) -> Val<'e>) -> Val<'e> {
+        let squares = self.sum(|chunk| {
             let value = value(chunk);
             value * value
         });
@@ -111,7 +131,7 @@ impl Planner {
         let [scale, bias] = [1, 2].map(|operand| self.dense(&inputs[operand]).address);
         self.for_each_row("layer_norm", &inputs[0], |step, row, from, to| {
             let count = row.length.to(Type::F32);
-            let mean = (row.fold(Binary::Add, |chunk| chunk.load(from)) / count).splat();
+            let mean = (row.sum(|chunk| chunk.load(from)) / count).splat();
             let factor = row.inverse_root(epsilon, |chunk| chunk.load(from) - mean);
             let (scale, bias) = (step.address(&scale), step.address(&bias));
             row.for_each(|chunk| {

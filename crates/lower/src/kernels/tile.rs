@@ -119,9 +119,8 @@ impl<'e> Tile<'_, 'e> {
             panel.advance(product.form.unroll * PANEL_BYTES);
         });
 
-        // A long formula is one chain of dependent instructions, so several run side by side if registers allow.
-        let is_interleaved =
-            sink.is_long() && f.machine().registers >= 32 && self.columns.constant().is_some();
+        // Where registers allow, several vectors go through the formula side by side, and share its loads.
+        let is_interleaved = f.machine().registers >= 32 && self.columns.constant().is_some();
         let mut sink = sink.clone();
         for rows in sums.chunks(if is_interleaved { INTERLEAVED.div_ceil(vectors) } else { 1 }) {
             let mut stores = Vec::new();

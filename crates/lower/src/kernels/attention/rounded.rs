@@ -23,6 +23,8 @@ use crate::view::{View, collapse};
 const LENGTH: f64 = 32000.0;
 /// Added to a sum of squares. It covers those that underflow, and keeps zeros from a division by 0.
 const LEAST_SQUARES: f32 = 1e-30;
+/// A head's rows lie too far apart for a processor to prefetch them by itself.
+const ROWS_AHEAD: usize = 16;
 
 /// Whether heads are whole words of whole vectors wide, and `weights` can be applied to a row's factor in place of
 /// its elements. That holds if it at most replaces NaN by 0, since a softmax gives NaN for all of a row or for none.
@@ -61,6 +63,9 @@ pub fn round_rows<'e>(from: Cursor<'e>, count: Val<'e>, words: Val<'e>, to: Curs
         f.for_each(count, |row| {
             let (halves, squares) = (halves(row), f.var(f.constant(Type::VecF32, 0)));
             half.for_each(|chunk| {
+                halves
+                    .iter()
+                    .for_each(|&half| (half + chunk.offset + from.row_stride * ROWS_AHEAD).prefetch());
                 let [low, high] = halves.map(|half| chunk.load(half));
                 squares.set(squares.get() + low.mul_add(low, high * high));
             });
@@ -184,6 +189,10 @@ impl Planner {
             };
             let squares: Vec<_> = vectors.iter().map(|_| f.var(f.constant(Type::VecF32, 0))).collect();
             f.for_each(depth, |row| {
+                // The next item's columns.
+                for row in [row, row + depth] {
+                    (from + row_bytes * row + PANEL_BYTES).prefetch();
+                }
                 for (squares, [low, high]) in squares.iter().zip(pairs(row)) {
                     squares.set(squares.get() + low.mul_add(low, high * high));
                 }
