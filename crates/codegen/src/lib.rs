@@ -1,5 +1,6 @@
 //! Back ends for the kernel IR. Internal to tensmith: nothing here is a stable API.
 
+pub mod aarch64;
 pub mod c;
 mod hoist;
 mod native;

@@ -9,6 +9,7 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
+use crate::platform::Signals;
 use crate::{Content, Error, MANIFEST, Manifest, Package, Result, wasm};
 
 const STAGING: &str = ".tensmith-staging";
@@ -95,29 +96,6 @@ fn rename_all(moves: &[(PathBuf, PathBuf)]) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// While this lives, signals are not delivered to the thread that made it. They wait, if no other thread takes them.
-pub struct Signals {
-    #[cfg(unix)]
-    earlier: nix::Result<nix::sys::signal::SigSet>,
-}
-
-impl Signals {
-    pub fn hold() -> Self {
-        Self {
-            #[cfg(unix)]
-            earlier: nix::sys::signal::SigSet::all()
-                .thread_swap_mask(nix::sys::signal::SigmaskHow::SIG_BLOCK),
-        }
-    }
-}
-
-#[cfg(unix)]
-impl Drop for Signals {
-    fn drop(&mut self) {
-        let _ = self.earlier.and_then(|mask| mask.thread_set_mask());
-    }
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@ mod folder;
 pub mod host;
 mod manifest;
 pub mod native;
+mod platform;
 pub mod runner;
 pub mod wasm;
 
@@ -14,8 +15,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub use folder::Signals;
 pub use manifest::{Format, Length, MANIFEST, Manifest, Memory, RecipeFiles, Source, TensorInfo};
+pub use platform::Signals;
 
 pub const WEIGHTS: &str = "model.weights";
 /// The graph of a reference package.
@@ -34,26 +35,29 @@ pub enum Target {
     Native,
     #[serde(rename = "x86-64")]
     X86_64,
+    Aarch64,
     /// Source code, for any processor with a C compiler.
     C,
     Reference,
 }
 
 impl Target {
-    pub const ALL: [Self; 5] = [Self::Wasm, Self::Native, Self::X86_64, Self::C, Self::Reference];
+    pub const ALL: [Self; 6] =
+        [Self::Wasm, Self::Native, Self::X86_64, Self::Aarch64, Self::C, Self::Reference];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Wasm => "wasm",
             Self::Native => "native",
             Self::X86_64 => "x86-64",
+            Self::Aarch64 => "aarch64",
             Self::C => "c",
             Self::Reference => "reference",
         }
     }
 
     pub fn is_native(self) -> bool {
-        matches!(self, Self::Native | Self::X86_64)
+        matches!(self, Self::Native | Self::X86_64 | Self::Aarch64)
     }
 
     pub fn has_c_api(self) -> bool {

@@ -137,12 +137,12 @@ impl Manifest {
         use crate::wasm::{BASELINE, DOT, PACKAGE_JSON, RELAXED, SCRIPT, TYPES};
         let fixed: &[&str] = match self.target {
             Target::Wasm => &[SCRIPT, TYPES, BASELINE, RELAXED, DOT, PACKAGE_JSON, WEIGHTS, STEPS],
-            Target::Native | Target::X86_64 | Target::C => &[WEIGHTS, STEPS],
+            Target::Native | Target::X86_64 | Target::Aarch64 | Target::C => &[WEIGHTS, STEPS],
             Target::Reference => &[GRAPH, WEIGHTS],
         };
-        let named = self.library.iter().flat_map(|Library { name, .. }| match self.target {
+        let named = self.library.iter().flat_map(|library @ Library { name, .. }| match self.target {
             Target::C => vec![crate::c::source_file(name), name.header()],
-            _ => vec![name.library(), name.object(), name.header()],
+            _ => library.shared().into_iter().chain([library.object(), name.header()]).collect(),
         });
         let recipe: &[&str] = match self.recipe {
             None => &[],

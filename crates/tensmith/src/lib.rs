@@ -22,7 +22,7 @@
 //! # Ok::<(), tensmith::Error>(())
 //! ```
 //!
-//! Any host can compile. Loading needs Linux on x86-64 with AVX2 and FMA, and is an error elsewhere.
+//! Any host can compile. Loading needs Linux, on aarch64 or on x86-64 with AVX2 and FMA, and is an error elsewhere.
 
 #![warn(missing_docs)]
 

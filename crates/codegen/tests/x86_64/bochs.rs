@@ -12,7 +12,7 @@ use tensmith_target::Machine;
 
 use crate::compile;
 use crate::host::PAGE;
-use crate::link::{export, link};
+use crate::machine_code::link::{export, link};
 use crate::programs::{Outcome, Target, assert_same};
 
 /// These three agree with `firmware.s`.

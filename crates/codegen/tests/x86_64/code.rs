@@ -2,11 +2,12 @@
 
 use iced_x86::{Instruction, Mnemonic, Register};
 use tensmith_codegen::x86_64::Isa;
-use tensmith_kernel::{Module, Type, Val};
+use tensmith_kernel::{Module, Type};
 use tensmith_target::Machine;
 
 use crate::host::Host;
-use crate::programs::{Target, canonical, pattern, program};
+use crate::machine_code::pressure::{BYTES, FLOAT, HALVES, large_frames, product, products, reversal};
+use crate::programs::{Target, pattern, program};
 use crate::{compile, decode};
 
 /// The instructions of the first loop to end, which is an innermost one.
@@ -39,64 +40,6 @@ fn listing(instructions: &[Instruction]) -> Vec<String> {
         )
     };
     instructions.iter().map(|instruction| line(instruction).to_lowercase()).collect()
-}
-
-const FLOATS: usize = 8192;
-
-fn floats() -> Vec<u8> {
-    (0..FLOATS).flat_map(|number| ((number * 7 % 23) as f32 / 8.0 - 1.0).to_le_bytes()).collect()
-}
-
-/// Adds the product of an element and a weight to a sum. All three are typed as floats.
-type MultiplyAdd = for<'e> fn(Val<'e>, Val<'e>, Val<'e>) -> Val<'e>;
-
-const FLOAT: MultiplyAdd = |element, weight, sum| element.mul_add(weight, sum);
-const BYTES: MultiplyAdd =
-    |element, weight, sum| element.bitcast().dot_bytes(weight.bitcast(), sum.bitcast()).bitcast();
-const HALVES: MultiplyAdd =
-    |element, weight, sum| (element.bitcast().dot_halves(weight.bitcast()) + sum.bitcast()).bitcast();
-
-/// The loops of an indirect convolution, with many more values alive round them than there are registers.
-fn product(machine: Machine, rows: usize, vectors: usize, multiply_add: MultiplyAdd) -> Module {
-    program(machine, |e, base| {
-        let number = |position: usize| base.load(Type::Index, position) >> 29 & 0xfc;
-        let (bystanders, width): (Vec<Val<'_>>, _) = ((0..20).map(number).collect(), machine.vector_bytes());
-        e.for_range(0, 2048, 1024, |tile| {
-            let starts: Vec<_> = (0..rows).map(|row| base + tile + number(row + 20)).collect();
-            let sums = (0..rows * vectors).map(|sum| e.var(base.load(Type::VecF32, sum % vectors * width)));
-            let (sums, panel): (Vec<_>, _) = (sums.collect(), e.var(base));
-            e.for_each(3, |run| {
-                let (offset, end) = (e.var(run * 64), run * 64 + (number(40) & 31) + 4);
-                e.repeat(|| {
-                    let (at, weights) = (offset.advance(4), panel.advance(vectors * width));
-                    let weights: Vec<_> =
-                        (0..vectors).map(|vector| weights.load(Type::VecF32, vector * width)).collect();
-                    for (&start, sums) in starts.iter().zip(sums.chunks(vectors)) {
-                        let element = (start + at).load_splat(0);
-                        sums.iter()
-                            .zip(&weights)
-                            .for_each(|(sum, &weight)| sum.set(multiply_add(element, weight, sum.get())));
-                    }
-                    offset.get().ne(end)
-                });
-            });
-            for (position, sum) in sums.iter().enumerate() {
-                (base + tile * 2)
-                    .store(16384 + position * width, canonical((sum.get() + 3).max(0).min(6) * sum.get()));
-            }
-        });
-        bystanders.iter().enumerate().for_each(|(position, &value)| base.store(8 * position, value));
-    })
-}
-
-pub fn products(target: &dyn Target) {
-    for (rows, vectors) in [(6, 2), (8, 2), (4, 3), (6, 4), (14, 2), (12, 1)] {
-        if target.has(Type::VecF32) {
-            for multiply_add in [FLOAT, BYTES, HALVES] {
-                target.check(&product(target.machine(), rows, vectors, multiply_add), &floats());
-            }
-        }
-    }
 }
 
 #[test]
@@ -180,22 +123,6 @@ fn division_by_a_constant_needs_no_division() {
             .iter()
             .any(|instruction| matches!(instruction.mnemonic(), Mnemonic::Div | Mnemonic::Idiv))
     );
-}
-
-/// Keeps five pages of vectors alive.
-fn reversal(machine: Machine) -> Module {
-    program(machine, |_, base| {
-        let offsets = (0..5 * 4096 + 1024).step_by(machine.vector_bytes());
-        let vectors: Vec<_> = offsets.clone().map(|offset| base.load(Type::VecF32, offset)).collect();
-        let spilled = vectors.into_iter().rev().zip(offsets);
-        spilled.for_each(|(vector, offset)| base.store(offset, vector));
-    })
-}
-
-pub fn large_frames(target: &dyn Target) {
-    if target.has(Type::VecF32) {
-        target.check(&reversal(target.machine()), &floats());
-    }
 }
 
 #[test]

@@ -9,7 +9,7 @@ use tensmith_kernel::{Module, Type};
 use tensmith_target::Machine;
 
 use crate::compile;
-use crate::link::{export, link};
+use crate::machine_code::link::{export, link};
 use crate::programs::{Outcome, Target, assert_same};
 
 pub const PAGE: usize = 4096;
@@ -56,6 +56,18 @@ pub struct Code {
 }
 
 impl Code {
+    pub fn new(object: Object, resolve: impl Fn(&str) -> u64) -> Self {
+        let image = link(&object, resolve);
+        let mut pages = Pages::new(image.len());
+        pages.bytes()[..image.len()].copy_from_slice(&image);
+        pages.protect(libc::PROT_READ | libc::PROT_EXEC);
+        Self { object, pages }
+    }
+
+    pub fn export(&self, name: &str) -> *const u8 {
+        self.pages.start.wrapping_add(export(&self.object, name))
+    }
+
     /// Calls an export that takes up to ten words. A fault in it ends the process.
     pub fn call(&self, name: &str, arguments: &[usize]) -> usize {
         type Function =
@@ -63,8 +75,7 @@ impl Code {
         let [a, b, c, d, e, f, g, h, i, j] = std::array::from_fn(|n| arguments.get(n).copied().unwrap_or(0));
         // SAFETY: an export follows the C convention, under which it ignores further arguments. That it stays within
         // the memory that it is given is what is being tested.
-        let function: Function =
-            unsafe { std::mem::transmute(self.pages.start.add(export(&self.object, name))) };
+        let function: Function = unsafe { std::mem::transmute(self.export(name)) };
         function(a, b, c, d, e, f, g, h, i, j)
     }
 }
@@ -89,16 +100,11 @@ impl Host {
     }
 
     pub fn load(&self, module: &Module) -> Code {
-        let object = compile(module, self.0);
-        let image = link(&object, |name| {
+        Code::new(compile(module, self.0), |name| {
             let name = CString::new(name).unwrap();
             // SAFETY: the name ends with a zero, and outlives the call.
             unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) as u64 }
-        });
-        let mut pages = Pages::new(image.len());
-        pages.bytes()[..image.len()].copy_from_slice(&image);
-        pages.protect(libc::PROT_READ | libc::PROT_EXEC);
-        Code { object, pages }
+        })
     }
 }
 

@@ -5,10 +5,12 @@ mod bochs;
 mod bulk;
 mod code;
 mod host;
-mod link;
+#[path = "../machine_code/mod.rs"]
+mod machine_code;
 mod native;
 #[path = "../programs/mod.rs"]
 mod programs;
+mod windows;
 
 use iced_x86::{CpuidFeature, Decoder, DecoderOptions, Instruction};
 use tensmith_codegen::x86_64::{self, Isa};
@@ -17,6 +19,7 @@ use tensmith_kernel::{Module, Type};
 
 use bochs::Bochs;
 use host::Host;
+use machine_code::{pressure, sizes};
 use programs::with_all_programs;
 
 fn has(isa: Isa, ty: Type) -> bool {
@@ -69,10 +72,10 @@ macro_rules! tests {
         fn emulate(isa: Isa) {
             let bochs = Bochs::new(isa);
             $(programs::$group::$name(&bochs);)+
-            bulk::every_constant_size(&bochs);
-            bulk::every_size_at_run_time(&bochs);
-            code::products(&bochs);
-            code::large_frames(&bochs);
+            sizes::every_constant_size(&bochs);
+            sizes::every_size_at_run_time(&bochs);
+            pressure::products(&bochs);
+            pressure::large_frames(&bochs);
             bochs.finish();
         }
     };

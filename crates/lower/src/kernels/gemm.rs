@@ -7,6 +7,7 @@ use tensmith_ir::Dim;
 use tensmith_kernel::{Type, Val};
 use tensmith_target::Machine;
 
+use super::by_lane;
 use super::epilogue::{Cursor, Sink};
 use super::panels::Panels;
 use super::tile::{Arithmetic, Shape, Tile};
@@ -78,8 +79,10 @@ pub struct Form {
     pub arithmetic: Arithmetic,
     /// The steps of the innermost loop that are written out.
     pub unroll: usize,
+    /// Whether a loop of single steps must follow.
+    pub has_rest: bool,
     pub may_be_empty: bool,
-    is_one_row: bool,
+    pub is_one_row: bool,
     /// The columns of a strip.
     width: usize,
     /// Of each panel, in each turn of the innermost loop.
@@ -117,12 +120,16 @@ impl<'e> Product<'e> {
         // An engine unrolls loops itself, and spills if they are unrolled for it.
         let divides =
             |&factor: &usize| !machine.is_virtual() && left.run.floor_div(factor) * factor == *left.run;
-        let unroll = [4, 3, 2].into_iter().find(divides).unwrap_or(1);
+        let has_rest = machine.lane_operands
+            && !divides(&by_lane::STEPS)
+            && left.run.range().max > by_lane::STEPS as i64;
+        let unroll = if has_rest { by_lane::STEPS } else { [4, 3, 2].into_iter().find(divides).unwrap_or(1) };
         let tiles = left.total.as_usize().map_or(usize::MAX, |rows| rows.div_ceil(tile_rows(machine)).max(1));
         let prefetches = right.are_constant() && !machine.is_virtual() && !is_one_row;
         let form = Form {
             arithmetic: right.arithmetic,
             unroll,
+            has_rest,
             may_be_empty: left.run.range().min <= 0,
             is_one_row,
             width: width(machine, left.total, right),
@@ -170,10 +177,11 @@ impl<'e> Product<'e> {
                     f.index(self.form.unroll * PANEL_BYTES).div_ceil(product.rows.div_ceil(most).max(1));
                 (f.var(outline.take(next)), share.min(self.form.prefetched_lines * PANEL_BYTES))
             });
-            let left = f.var(product.rows);
+            let (left, errors) = (f.var(product.rows), &product.flip_errors(columns));
             let tile = |rows: usize| {
                 let row = product.rows - left.advance(-(rows as i64));
-                let tile = Tile { product: &product, starts: product.starts(row, rows), columns, ahead };
+                let tile =
+                    Tile { product: &product, starts: product.starts(row, rows), columns, errors, ahead };
                 tile.emit(&product.sink.moved(row, 0));
             };
             // A last tile with too few sums would wait for each addition, so two tiles share such a remainder.

@@ -3,6 +3,7 @@
 mod arg_reduce;
 mod attention;
 
+mod by_lane;
 mod chunk;
 mod conv;
 mod depthwise;

@@ -62,7 +62,8 @@ impl Shape {
         let vectors = (PANEL / machine.lanes).max(2);
         // Beside the sums: a row of the panel, an element of the matrix, and a product where that is not fused.
         let spare = vectors + 2;
-        let rows = ((machine.registers - spare) / vectors).min(8);
+        // Where products take lanes, each row keeps a vector of its elements too.
+        let rows = ((machine.registers - spare) / (vectors + usize::from(machine.lane_operands))).min(8);
         Self { rows, columns: vectors * machine.lanes }
     }
 
@@ -78,6 +79,8 @@ pub struct Tile<'a, 'e> {
     pub starts: Vec<Val<'e>>,
     /// How many columns it stores.
     pub columns: Val<'e>,
+    /// See [`Product::flip_errors`].
+    pub errors: &'a [Val<'e>],
     /// An address to prefetch, and the bytes that it moves on by in each turn of the loop.
     pub ahead: Option<(Var<'e>, Val<'e>)>,
 }
@@ -94,6 +97,7 @@ impl<'e> Tile<'_, 'e> {
         for_each_vector(self.columns, width, |vector, lanes| {
             biases[vector].set(sink.bias(vector * vector_bytes, lanes));
         });
+        biases.iter().zip(self.errors).for_each(|(bias, &error)| bias.set(bias.get() - error));
         let sums: Vec<Vec<_>> =
             self.starts.iter().map(|_| biases.iter().map(|bias| f.var(bias.get())).collect()).collect();
 
@@ -104,19 +108,20 @@ impl<'e> Tile<'_, 'e> {
             });
         }
         let (panel, panels) = (f.var(product.panel), 0..width.div_ceil(PANEL));
-        self.along_depth(|offset| {
-            if let Some((ahead, pace)) = self.ahead {
+        self.along_depth(|offset, steps| {
+            if let Some((ahead, pace)) = self.ahead.filter(|_| steps == product.form.unroll) {
                 let address = ahead.advance(pace);
                 for address in panels.clone().map(|number| address + product.panel_stride * number) {
                     (0..product.form.prefetched_lines)
                         .for_each(|line| (address + line * PANEL_BYTES).prefetch());
                 }
             }
-            let rows: Vec<Val<'e>> = self.starts.iter().map(|&start| start + offset).collect();
+            let rows: Vec<_> =
+                self.starts.iter().map(|&start| product.elements(start + offset, steps)).collect();
             let panels: Vec<Val<'e>> =
-                panels.map(|number| panel.get() + product.panel_stride * number).collect();
-            (0..product.form.unroll).for_each(|step| self.step(step, &rows, &panels, &sums));
-            panel.advance(product.form.unroll * PANEL_BYTES);
+                panels.clone().map(|number| panel.get() + product.panel_stride * number).collect();
+            (0..steps).for_each(|step| self.step(step, &rows, &panels, &sums));
+            panel.advance(steps * PANEL_BYTES);
         });
 
         // Where registers allow, several vectors go through the formula side by side, and share its loads.
@@ -137,15 +142,21 @@ impl<'e> Tile<'_, 'e> {
     }
 
     /// Adds the outer product of one column of the rows and one row of the panels.
-    fn step(&self, step: usize, rows: &[Val<'e>], panels: &[Val<'e>], sums: &[Vec<Var<'e>>]) {
+    fn step(
+        &self,
+        step: usize,
+        rows: &[impl Fn(usize) -> Val<'e>],
+        panels: &[Val<'e>],
+        sums: &[Vec<Var<'e>>],
+    ) {
         let vector_bytes = self.columns.emitter().machine().vector_bytes();
-        let element = |row: usize| rows[row].load_splat(4 * step);
+        let element = |row: usize| rows[row](step);
         let weight = |vector: usize| {
             let bytes = vector * vector_bytes;
             panels[bytes / PANEL_BYTES].load(Type::VecF32, step * PANEL_BYTES + bytes % PANEL_BYTES)
         };
         let add = |sum: Var<'e>, element: Val<'e>, weight: Val<'e>| {
-            sum.set(self.product.form.arithmetic.multiply_add(element, weight, sum.get()));
+            sum.set(self.product.multiply_add(element, weight, sum.get()));
         };
         // Whichever side has fewer vectors stays in registers, while the other passes through one.
         let vectors = 0..sums[0].len();
@@ -162,16 +173,24 @@ impl<'e> Tile<'_, 'e> {
         }
     }
 
-    /// The loop along the depth. `body` gets the offset from the rows' addresses.
-    fn along_depth(&self, body: impl FnOnce(Val<'e>)) {
+    /// The loop along the depth. `body` gets the offset from the rows' addresses, and how many steps to take.
+    fn along_depth(&self, body: impl Fn(Val<'e>, usize)) {
         let (f, Product { form, a, run_bytes, .. }) = (self.columns.emitter(), self.product);
         let along_run = |start: Val<'e>| {
             let (offset, end) = (f.var(start), start + *run_bytes);
-            f.repeat(|| {
-                body(offset.get());
-                offset.advance(4 * form.unroll);
-                offset.get().ne(end)
-            });
+            let until = |end, steps| {
+                f.repeat(|| {
+                    body(offset.get(), steps);
+                    offset.advance(4 * steps);
+                    offset.get().ne(end)
+                })
+            };
+            if !form.has_rest {
+                return until(end, form.unroll);
+            }
+            for (end, steps) in [(end - (*run_bytes & (4 * form.unroll - 1)), form.unroll), (end, 1)] {
+                f.when(offset.get().ne(end), || until(end, steps));
+            }
         };
         f.when(if form.may_be_empty { run_bytes.ne(0) } else { f.boolean(true) }, || match *a {
             Rows::Strided(_) => along_run(f.index(0)),

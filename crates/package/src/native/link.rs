@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tensmith_codegen::{Object, Symbol, Target};
+use tensmith_codegen::{Field, Object, Symbol, Target};
 
 use super::Variant;
 
@@ -31,9 +31,10 @@ pub enum Place {
     Slot(usize),
 }
 
-/// A 32-bit field of the text, which is to hold `place + addend - its own address`.
+/// A field of the text, which is to be filled from the address `place + addend`.
 pub struct Reference {
     pub position: usize,
+    pub field: Field,
     pub place: Place,
     pub addend: i64,
 }
@@ -82,7 +83,7 @@ impl Linker {
                 Target::GotSlot(name) => (Place::Slot(self.slot(name)), 0),
             };
             let (position, addend) = (text + relocation.position, relocation.addend + offset as i64);
-            self.image.references.push(Reference { position, place, addend });
+            self.image.references.push(Reference { position, field: relocation.field, place, addend });
         }
         let moved = |symbol: Symbol| Symbol { position: text + symbol.position, ..symbol };
         let named = |symbol: Symbol| Symbol { name: format!("{prefix}.{}", symbol.name), ..symbol };

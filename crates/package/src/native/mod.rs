@@ -1,6 +1,8 @@
-//! The native package: variants of a model's code behind one C API, as a shared library and as an object file.
+//! The native package: variants of a model's code behind one C API, as an object file and, for Linux, as a shared
+//! library.
 
 mod api;
+mod cpu;
 mod header;
 mod link;
 pub mod loader;
@@ -12,72 +14,16 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 use tensmith_codegen::Object;
-use tensmith_codegen::x86_64::{self, Isa};
 use tensmith_ir::{Error, Result};
 use tensmith_kernel::Module;
-use tensmith_target::Machine;
 use xxhash_rust::xxh3::xxh3_64;
 
 pub use api::portable_api;
+pub use cpu::{Architecture, Cpu};
 pub(crate) use header::header;
 pub use tensmith_codegen::Os;
 
-use crate::{Content, Manifest, Package, WEIGHTS};
-
-/// What a variant of the code needs of the processor.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Cpu {
-    Avx2 = 1,
-    Avx512 = 2,
-    AvxVnni = 3,
-    Avx512Vnni = 4,
-    Avx512Bf16 = 5,
-}
-
-impl Cpu {
-    /// Of those that a processor can run, the last is the fastest.
-    pub const ALL: [Self; 5] = [Self::Avx2, Self::AvxVnni, Self::Avx512, Self::Avx512Vnni, Self::Avx512Bf16];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Avx2 => "avx2",
-            Self::Avx512 => "avx512",
-            Self::AvxVnni => "avxvnni",
-            Self::Avx512Vnni => "avx512vnni",
-            Self::Avx512Bf16 => "avx512bf16",
-        }
-    }
-
-    pub fn machine(self) -> Machine {
-        self.isa().machine()
-    }
-
-    fn isa(self) -> Isa {
-        match self {
-            Self::Avx2 => Isa::Avx2,
-            Self::Avx512 => Isa::Avx512,
-            Self::AvxVnni => Isa::AvxVnni,
-            Self::Avx512Vnni => Isa::Avx512Vnni,
-            Self::Avx512Bf16 => Isa::Avx512Bf16,
-        }
-    }
-
-    /// The same vectors, without the last kind of dot product that this one adds.
-    pub fn below(self) -> Option<Self> {
-        match self {
-            Self::Avx2 | Self::Avx512 => None,
-            Self::AvxVnni => Some(Self::Avx2),
-            Self::Avx512Vnni => Some(Self::Avx512),
-            Self::Avx512Bf16 => Some(Self::Avx512Vnni),
-        }
-    }
-
-    /// Its number in the C API.
-    fn code(self) -> usize {
-        self as usize
-    }
-}
+use crate::{Content, Manifest, Package, Target, WEIGHTS};
 
 /// The prefix of a library's files and symbols.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -150,16 +96,51 @@ impl FromStr for Name {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Library {
     pub name: Name,
+    #[serde(default, with = "OsName")]
+    pub os: Os,
     pub cpus: Vec<Cpu>,
     pub embedded_weights: bool,
-    /// XXH3 of the shared library, up to any embedded weights, in hexadecimal.
+    /// XXH3 of the shared library, up to any embedded weights, or else of the object, in hexadecimal.
     pub checksum: String,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Os", rename_all = "lowercase")]
+enum OsName {
+    Linux,
+    Macos,
+    Windows,
+}
+
+impl Library {
+    /// The name of the object file.
+    pub fn object(&self) -> String {
+        if self.os == Os::Windows { format!("{}.obj", self.name) } else { self.name.object() }
+    }
+
+    /// The name of the shared library, for the system that gets one.
+    pub fn shared(&self) -> Option<String> {
+        (self.os == Os::Linux).then(|| self.name.library())
+    }
+}
+
+/// The system that runs this code, if it is one that code can be written for.
+pub fn host_os() -> Option<Os> {
+    Os::ALL.into_iter().find(|os| os.name() == std::env::consts::OS)
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     pub name: Name,
     pub embed_weights: bool,
+    pub os: Option<Os>,
+}
+
+impl Options {
+    /// Only the target `native` depends on the host.
+    pub fn os(&self, target: Target) -> Os {
+        self.os.or(host_os().filter(|_| target == Target::Native)).unwrap_or(Os::Linux)
+    }
 }
 
 /// One build of a model's code, with the exports of [`tensmith_kernel::abi`].
@@ -170,7 +151,7 @@ pub struct Variant {
 
 impl Variant {
     pub fn emit(module: &Module, cpu: Cpu, os: Os) -> std::result::Result<Self, tensmith_codegen::Error> {
-        Ok(Self { cpu, object: x86_64::emit(module, cpu.isa(), os)? })
+        Ok(Self { cpu, object: cpu.isa().emit(module, os)? })
     }
 }
 
@@ -182,32 +163,46 @@ fn internal(error: impl ToString) -> Error {
     Error::internal(error.to_string())
 }
 
-/// `variants` are in the order of [`Cpu::ALL`], and all take these weights.
+/// `variants` are of one architecture and in the order of [`Cpu::ALL`], and all take these weights.
 pub fn package(
     mut manifest: Manifest,
     variants: Vec<Variant>,
     weights: Content,
     options: &Options,
 ) -> Result<Package> {
-    let (name, embedded) = (&options.name, options.embed_weights.then(|| weights.clone()));
+    let (name, os) = (&options.name, options.os(manifest.target));
+    let embedded = options.embed_weights.then(|| weights.clone());
+    let embedded_bytes = embedded.as_ref().map(Content::size);
     let cpus: Vec<Cpu> = variants.iter().map(|variant| variant.cpu).collect();
-    let front = api::module(&manifest, name, Os::Linux, &cpus, embedded.as_ref().map(Content::size));
-    let image = link::link(x86_64::emit(&front, Isa::Baseline, Os::Linux).map_err(internal)?, variants);
+    let architecture = cpus.first().ok_or_else(|| internal("a package with no code"))?.architecture();
+    let front = api::module(&manifest, name, os, &cpus, embedded_bytes);
+    let image = link::link(architecture.baseline().emit(&front, os).map_err(internal)?, variants);
 
-    let object = object_file::write(&image, embedded.as_ref())?;
-    let code = shared_library::write(&image, &name.library(), embedded.as_ref().map(Content::size))?;
-    let (embedded_weights, checksum) = (options.embed_weights, checksum(&code));
-    manifest.library = Some(Library { name: name.clone(), cpus, embedded_weights, checksum });
-    let size = code.len() as u64 + embedded.as_ref().map_or(0, Content::size);
-    let library = Content::streamed(size, move |file| {
-        file.write_all(&code)?;
-        embedded.iter().try_for_each(|weights| weights.write_to(file))
-    });
-    let files = vec![
-        (name.library(), library),
-        (name.object(), object.into()),
+    let object = object_file::write(&image, architecture, os, embedded.as_ref())?;
+    let mut library = Library {
+        name: name.clone(),
+        os,
+        cpus,
+        embedded_weights: options.embed_weights,
+        checksum: String::new(),
+    };
+    let mut files = Vec::new();
+    if let Some(file) = library.shared() {
+        let code = shared_library::write(&image, architecture, &file, embedded_bytes)?;
+        library.checksum = checksum(&code);
+        let content = Content::streamed(code.len() as u64 + embedded_bytes.unwrap_or(0), move |file| {
+            file.write_all(&code)?;
+            embedded.iter().try_for_each(|weights| weights.write_to(file))
+        });
+        files.push((file, content));
+    } else {
+        library.checksum = checksum(&object);
+    }
+    files.extend([
+        (library.object(), object.into()),
         (name.header(), header(&manifest, name).into()),
         (WEIGHTS.into(), weights),
-    ];
+    ]);
+    manifest.library = Some(library);
     Ok(Package { manifest, files })
 }

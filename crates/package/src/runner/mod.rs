@@ -13,6 +13,6 @@ use crate::{Manifest, Target, c};
 
 /// The file that a C compiler takes, of a package with a C API.
 pub fn code_file(manifest: &Manifest) -> Option<String> {
-    let name = &manifest.library.as_ref()?.name;
-    Some(if manifest.target == Target::C { c::source_file(name) } else { name.object() })
+    let library = manifest.library.as_ref()?;
+    Some(if manifest.target == Target::C { c::source_file(&library.name) } else { library.object() })
 }

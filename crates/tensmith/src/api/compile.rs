@@ -21,12 +21,26 @@ pub enum Target {
     /// This processor, with the best instructions that it has.
     #[default]
     Native,
-    /// Any x86-64 processor with AVX2, under Linux. The code for AVX-512 is chosen when it is loaded.
+    /// Any x86-64 processor with AVX2. The code for AVX-512 is chosen when it is loaded.
     X86_64,
+    /// Any aarch64 processor. The code for `sdot` is chosen when it is loaded.
+    Aarch64,
     /// WebAssembly, with bindings for JavaScript. Such a package can be saved, but not loaded here.
     Wasm,
     /// One file of C, for any little-endian processor. Such a package can be saved, but not loaded here.
     C,
+}
+
+/// The operating system that native code is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Os {
+    /// An ELF object and a shared library.
+    Linux,
+    /// A Mach-O object.
+    Macos,
+    /// A COFF object.
+    Windows,
 }
 
 /// The arithmetic of products with a model's float weights.
@@ -47,6 +61,8 @@ pub enum Precision {
 pub struct CompileOptions {
     /// What to compile for.
     pub target: Target,
+    /// The system that [`Target::X86_64`] or [`Target::Aarch64`] is for, in place of Linux.
+    pub os: Option<Os>,
     /// Whether to give up accuracy for speed.
     pub precision: Precision,
     /// Lengths of named dimensions. The others stay open.
@@ -121,11 +137,19 @@ pub(super) fn build(
     let target = match target {
         Target::Native => tensmith_package::Target::Native,
         Target::X86_64 => tensmith_package::Target::X86_64,
+        Target::Aarch64 => tensmith_package::Target::Aarch64,
         Target::Wasm => tensmith_package::Target::Wasm,
         Target::C => tensmith_package::Target::C,
     };
     let name = name.map(native::Name::try_from).transpose().map_err(Error::invalid)?.unwrap_or_default();
-    let settings = Settings { library: native::Options { name, embed_weights }, ..Settings::new(target) };
+    let settings =
+        Settings { library: native::Options { name, embed_weights, os: None }, ..Settings::new(target) };
+    let os = options.os.map(|os| match os {
+        Os::Linux => native::Os::Linux,
+        Os::Macos => native::Os::Macos,
+        Os::Windows => native::Os::Windows,
+    });
+    let settings = settings.with_os(os).map_err(Error::new)?;
     let precision = match options.precision {
         Precision::F32 => tensmith_lower::Precision::F32,
         Precision::Bf16 => tensmith_lower::Precision::Bf16,

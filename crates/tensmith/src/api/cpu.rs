@@ -39,6 +39,10 @@ cpus! {
     Avx512Vnni,
     /// Those, and AVX-512 BF16. Only a model compiled with [`Precision::Bf16`](crate::Precision::Bf16) has it.
     Avx512Bf16,
+    /// Every aarch64 processor.
+    Neon,
+    /// aarch64 with `sdot`. Only a model with integer products has this variant.
+    NeonDot,
 }
 
 impl fmt::Display for Cpu {

@@ -10,7 +10,7 @@ mod quantize;
 mod tensor;
 
 pub use build_script::build_module;
-pub use compile::{CompileOptions, Package, Precision, Target, compile, compile_bytes};
+pub use compile::{CompileOptions, Os, Package, Precision, Target, compile, compile_bytes};
 pub use cpu::Cpu;
 pub use error::{Error, ErrorKind, Result};
 pub use image::{ChannelOrder, Filter, Image, Resize};

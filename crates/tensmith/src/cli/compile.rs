@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use tensmith_package::native::{self, Name};
+use tensmith_package::native::{self, Name, Os};
 use tensmith_package::{Package, Target, wasm};
 
 use super::model::{Arithmetic, Bindings, one_of};
@@ -23,9 +23,12 @@ pub struct Arguments {
     /// The package's folder; an earlier package there is replaced
     #[arg(short, long = "out", value_name = "DIR")]
     output: PathBuf,
-    /// `native` is for this processor, `x86-64` for any with AVX2, `c` for any with a C compiler, and the slow `reference` for checking the others
+    /// `native` is for this processor, `x86-64` and `aarch64` for any of their kind, `c` for any with a C compiler, and the slow `reference` for checking the others
     #[arg(long, default_value = Target::Wasm.name(), value_parser = one_of(&Target::ALL, Target::name))]
     target: Target,
+    /// The operating system that x86-64 or aarch64 code is for [default: linux]
+    #[arg(long, value_parser = one_of(&Os::ALL, Os::name))]
+    os: Option<Os>,
     #[command(flatten)]
     arithmetic: Arithmetic,
     /// The prefix of a native library's files and symbols [default: model]
@@ -55,11 +58,12 @@ pub fn build(arguments: &Arguments, audience: Audience<'_>) -> Result<(Package, 
         arguments;
     require("--name", name.is_some(), *target, Target::has_c_api)?;
     require("--embed-weights", *embed_weights, *target, Target::has_c_api)?;
-    let library = native::Options { name: name.clone().unwrap_or_default(), embed_weights: *embed_weights };
+    let library =
+        native::Options { name: name.clone().unwrap_or_default(), embed_weights: *embed_weights, os: None };
     let settings = arithmetic.apply(Settings { library, ..Settings::new(*target) })?;
     let wasm =
         wasm::Options { threads: arguments.wasm_threads, largest_weights_file: arguments.split_weights };
-    let settings = settings.with_wasm(wasm)?;
+    let settings = settings.with_wasm(wasm)?.with_os(arguments.os)?;
     let dump = &mut Dump::new(dump_ir.clone());
     match quantizing.request()? {
         None => Ok((bindings.compile(model, &settings, dump)?, String::new())),

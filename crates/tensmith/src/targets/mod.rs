@@ -55,12 +55,9 @@ impl Settings {
     }
 
     pub fn with_precision(self, precision: Precision) -> Result<Self> {
-        combinations::require(
-            "--precision bf16",
-            precision != Precision::F32,
-            self.target,
-            Target::is_native,
-        )?;
+        combinations::require("--precision bf16", precision != Precision::F32, self.target, |target| {
+            matches!(target, Target::Native | Target::X86_64)
+        })?;
         Ok(Self { lowering: tensmith_lower::Options { precision, ..self.lowering }, ..self })
     }
 }
@@ -89,7 +86,7 @@ pub fn build_canonical(
 ) -> Result<Package> {
     let build = match settings.target {
         Target::Wasm => wasm::build,
-        Target::Native | Target::X86_64 => native::build,
+        Target::Native | Target::X86_64 | Target::Aarch64 => native::build,
         Target::C => c::build,
         Target::Reference => return Ok(reference::build(&graph, source)),
     };
@@ -100,7 +97,7 @@ pub fn build_canonical(
 pub fn machines(settings: &Settings) -> Result<Vec<Machine>> {
     match settings.target {
         Target::Wasm | Target::Reference => Ok(vec![Machine::WASM_DOT, Machine::WASM]),
-        Target::Native | Target::X86_64 => native::machines(settings),
+        Target::Native | Target::X86_64 | Target::Aarch64 => native::machines(settings),
         Target::C => Ok(c::machines()),
     }
 }
@@ -113,7 +110,9 @@ pub fn open(folder: &Path, manifest: &Manifest, execution: Execution) -> Result<
     }
     Ok(match manifest.target {
         Target::Wasm => Box::new(node::Session::open(folder, manifest, execution.threads)?),
-        Target::Native | Target::X86_64 => Box::new(native::Session::open(folder, manifest, execution)?),
+        Target::Native | Target::X86_64 | Target::Aarch64 => {
+            Box::new(native::Session::open(folder, manifest, execution)?)
+        }
         Target::C => return Err(Failure::refused("its model.json names no library").in_file(folder)),
         Target::Reference => Box::new(reference::Session::open(folder)?),
     })

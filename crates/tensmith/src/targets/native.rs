@@ -1,4 +1,4 @@
-//! The x86-64 targets: a library with one variant of the code or several, which runs in this process.
+//! The native targets: a library with one variant of the code or several. That for this host runs in this process.
 
 use std::collections::BTreeMap;
 use std::iter::successors;
@@ -14,6 +14,7 @@ use tensmith_package::native::{self, Cpu, Os, Variant};
 use tensmith_package::{Manifest, Package, Source, Target};
 use tensmith_target::Machine;
 
+use super::combinations::require;
 use super::compiled::{Lowered, Variants};
 use super::{Execution, Repeat, Settings, StepTime};
 use crate::dump::Dump;
@@ -25,26 +26,46 @@ pub fn is_available() -> bool {
     !loader::cpus().is_empty()
 }
 
+impl Settings {
+    /// Without one, code is for Linux. The target `native` takes none, and is for the host's.
+    pub fn with_os(mut self, os: Option<Os>) -> Result<Self> {
+        require("--os", os.is_some(), self.target, |target| {
+            matches!(target, Target::X86_64 | Target::Aarch64)
+        })?;
+        self.library.os = os;
+        Ok(self)
+    }
+}
+
 /// The best processor of each vector width that the package is for.
 fn best_cpus(settings: &Settings) -> Result<Vec<Cpu>> {
-    if settings.target == Target::X86_64 {
-        return Ok(vec![Cpu::AvxVnni, Cpu::Avx512Bf16]);
+    let of_host = || settings.cpu.or(Cpu::of_host().pop()).filter(|_| native::host_os().is_some());
+    match settings.target {
+        Target::X86_64 => Ok(vec![Cpu::AvxVnni, Cpu::Avx512Bf16]),
+        Target::Aarch64 => Ok(vec![Cpu::NeonDot]),
+        _ => of_host().map(|best| vec![best]).ok_or_else(|| {
+            Failure::refused(
+                "the target native needs Linux, macOS or Windows, on aarch64 or on x86-64 with AVX2 and FMA",
+            )
+            .with_hint("compile for x86-64, aarch64, c or wasm")
+        }),
     }
-    let best = settings.cpu.or(loader::cpus().pop()).ok_or_else(|| {
-        Failure::refused("the target native needs a host with Linux, x86-64, AVX2 and FMA")
-            .with_hint("use --target x86-64 to compile for another machine, or --target wasm")
-    })?;
-    Ok(vec![best])
+}
+
+/// What the package falls back on where a processor lacks the last dot product of `cpu`. Every Mac on aarch64 has all.
+fn fallback(cpu: Cpu, settings: &Settings) -> Option<Cpu> {
+    let is_known =
+        settings.target == Target::Native || (cpu, settings.library.os) == (Cpu::NeonDot, Some(Os::Macos));
+    cpu.below().filter(|_| !is_known)
 }
 
 pub fn machines(settings: &Settings) -> Result<Vec<Machine>> {
-    let mut cpus = best_cpus(settings)?;
-    if settings.target == Target::X86_64 {
-        cpus = cpus.into_iter().flat_map(|cpu| successors(Some(cpu), |cpu| cpu.below())).collect();
-        // For integers it is the same as the one below.
-        cpus.retain(|&cpu| cpu != Cpu::Avx512Bf16);
-    }
-    Ok(cpus.into_iter().map(|cpu| cpu.machine()).collect())
+    let cpus = best_cpus(settings)?
+        .into_iter()
+        .flat_map(|best| successors(Some(best), |&cpu| fallback(cpu, settings)));
+    // For integers it is the same as the one below.
+    let is_repeated = |cpu| cpu == Cpu::Avx512Bf16 && fallback(cpu, settings).is_some();
+    Ok(cpus.filter(|&cpu| !is_repeated(cpu)).map(Cpu::machine).collect())
 }
 
 /// The lowest processor that has all the dot products of a module that was written for `cpu`.
@@ -65,7 +86,7 @@ fn lower_each(variants: &mut Variants, settings: &Settings, dump: &mut Dump) -> 
             let cpu = if settings.cpu == Some(most) { most } else { lowest_for(&lowered.module, most) };
             lowered.module.machine = cpu.machine();
             all.insert(first, (cpu, lowered));
-            next = cpu.below().filter(|_| settings.target == Target::X86_64);
+            next = fallback(cpu, settings);
         }
     }
     Ok(all)
@@ -75,7 +96,7 @@ pub fn build(graph: &Graph, source: Source, settings: &Settings, dump: &mut Dump
     let (mut variants, mut objects) = (Variants::new(graph, settings.lowering), Vec::new());
     for (cpu, lowered) in lower_each(&mut variants, settings, dump)? {
         variants.keep(cpu.name(), &lowered);
-        objects.push(Variant::emit(&lowered.module, cpu, Os::Linux)?);
+        objects.push(Variant::emit(&lowered.module, cpu, settings.library.os(settings.target))?);
     }
     variants.package(settings.target, source, |manifest, weights| {
         Ok(native::package(manifest, objects, weights, &settings.library)?)

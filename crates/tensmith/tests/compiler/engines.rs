@@ -42,6 +42,13 @@ const BACK_ENDS: &[BackEnd] = &[
         placement: Placement::Shared,
         load: wasm,
     },
+    BackEnd { name: "neon lanes", machine: Machine::NEON, placement: Placement::Separate, load: interpreter },
+    BackEnd {
+        name: "neon dot",
+        machine: Machine::NEON_DOT,
+        placement: Placement::Separate,
+        load: interpreter,
+    },
     // wasmi's relaxed dot product is not the exact one.
     BackEnd {
         name: "byte dot 4",

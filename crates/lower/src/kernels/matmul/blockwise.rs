@@ -84,6 +84,8 @@ impl Method {
 
     fn multiply_add<'e>(self, weights: Val<'e>, codes: Val<'e>, sum: Val<'e>) -> Val<'e> {
         match self {
+            // The weights have four bits.
+            Self::Bytes if sum.emitter().machine().signed_dot => weights.dot_signed_bytes(codes, sum),
             Self::Bytes => weights.dot_bytes(codes, sum),
             Self::Pairs if sum.constant() == Some(0) => weights.dot_pairs(codes),
             Self::Pairs => sum.add_halves(weights.dot_pairs(codes)),

@@ -59,6 +59,8 @@ impl Conv<'_> {
             _ => false,
         };
         let (fewest_channels, fewest_patches, most_pairs) = match self.image.dtype {
+            // `sdot` does four times the work of an instruction on halves, which is all that the method saves.
+            DType::U8 if machine.signed_dot => return false,
             DType::U8 if machine.byte_dot => AGAINST_BYTES,
             _ => (FEWEST_CHANNELS, FEWEST_PATCHES, MOST_CHANNEL_PAIRS),
         };

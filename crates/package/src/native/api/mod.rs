@@ -11,7 +11,6 @@ mod record;
 mod system;
 mod weights;
 
-use tensmith_codegen::x86_64::Isa;
 use tensmith_kernel::{Emitter, FunctionId, Module, ModuleBuilder, Type, Val, abi};
 use tensmith_target::Machine;
 
@@ -67,8 +66,8 @@ struct Api<'a> {
 /// `cpus` are in ascending order.
 pub fn module(manifest: &Manifest, name: &Name, os: Os, cpus: &[Cpu], embedded_bytes: Option<u64>) -> Module {
     let variants: Vec<_> = cpus.iter().map(|cpu| (cpu.name(), cpu.code())).collect();
-    let (module, system) = (ModuleBuilder::new(Isa::Baseline.machine()), system::of(os));
-    Api { module, name, system, variants: &variants, supports: &|f| processor::supports(f, cpus) }
+    let (module, system) = (ModuleBuilder::new(cpus[0].architecture().baseline().machine()), system::of(os));
+    Api { module, name, system, variants: &variants, supports: &|f| processor::supports(f, os, cpus) }
         .finish(manifest, embedded_bytes)
 }
 

@@ -7,8 +7,7 @@ use std::io;
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{LittleEndian, Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget, elf};
 
-use super::Permission;
-use super::system::Pages;
+use crate::platform::{Pages, Permission};
 
 pub struct Code {
     /// They hold what the addresses point to.

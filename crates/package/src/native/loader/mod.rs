@@ -1,4 +1,4 @@
-//! Runs a native package in this process, through its C API. This is the only `unsafe` code in tensmith.
+//! Runs a native package in this process, through its C API.
 //!
 //! Machine code can do anything, so all of this is safe only for what tensmith's own back ends wrote. A package
 //! from a folder is checked for damage, which is no defence against malice: its caller must trust it.
@@ -9,8 +9,6 @@ mod c_api;
 mod code;
 mod host_ops;
 mod instance;
-#[cfg_attr(not(all(target_os = "linux", target_arch = "x86_64")), path = "unsupported.rs")]
-mod system;
 
 use std::ffi::CString;
 use std::fs::File;
@@ -24,22 +22,19 @@ use tensmith_kernel::abi;
 
 pub use host_ops::HostCall;
 pub use instance::{Instance, Progress, Run, TensorView};
-pub use system::{cpus, import};
+
+pub use crate::platform::import;
 
 use super::api::{NO_THREAD, UNSUPPORTED_CPU};
-use super::{Cpu, Library, checksum};
+use super::{Cpu, Library, Os, checksum, host_os};
+use crate::platform::Pages;
 use crate::{Content, Manifest, Package, WEIGHTS};
 use c_api::{Functions, Handle, LoadOptions};
 use code::Code;
-use system::Pages;
 
-/// What pages allow besides reading.
-#[derive(Clone, Copy)]
-#[cfg_attr(not(all(target_os = "linux", target_arch = "x86_64")), expect(dead_code))]
-enum Permission {
-    Read,
-    Write,
-    Execute,
+/// The variants that can run in this process. Only for Linux is there a shared library to load.
+pub fn cpus() -> Vec<Cpu> {
+    if host_os() == Some(Os::Linux) { Cpu::of_host() } else { Vec::new() }
 }
 
 /// The bytes of a weights file, wherever they are.
@@ -160,8 +155,18 @@ fn library(manifest: &Manifest) -> Result<&Library> {
     let library = manifest.library.as_ref().ok_or_else(|| {
         Error::invalid(format!("a package for {target} has no native code; compile for native or x86-64"))
     })?;
-    if cpus().is_empty() {
-        return Err(Error::unsupported("native code runs only under Linux, on x86-64 with AVX2 and FMA"));
+    // The C API, which chooses the variant, is itself code for one architecture and one system.
+    let Some(architecture) = cpus().first().map(|cpu| cpu.architecture()) else {
+        let hosts = "Linux, on aarch64 or on x86-64 with AVX2 and FMA";
+        return Err(Error::unsupported(format!("native code can be loaded only under {hosts}")));
+    };
+    let foreign = library.cpus.iter().map(|cpu| cpu.architecture()).find(|&it| it != architecture);
+    if foreign.is_some() || library.os != Os::Linux {
+        let (os, wanted, here) =
+            (library.os.name(), foreign.unwrap_or(architecture).name(), architecture.name());
+        return Err(Error::unsupported(format!(
+            "the package is for {os} on {wanted}, and this is linux on {here}"
+        )));
     }
     Ok(library)
 }

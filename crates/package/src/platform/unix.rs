@@ -1,4 +1,6 @@
-//! All that loading asks of the operating system, on Linux.
+//! Linux and macOS.
+
+#![allow(unsafe_code)]
 
 use std::fs::File;
 use std::ops::Range;
@@ -6,22 +8,23 @@ use std::os::fd::AsRawFd;
 use std::ptr::null_mut;
 use std::{io, slice};
 
-use super::Permission;
-use crate::native::Cpu;
+use nix::sys::signal::{SigSet, SigmaskHow};
 
-/// The variants that this processor can run.
-pub fn cpus() -> Vec<Cpu> {
-    use std::is_x86_feature_detected as has;
-    let avx2 = has!("avx2") && has!("fma");
-    let avx512 = avx2 && has!("avx512f") && has!("avx512dq") && has!("avx512bw") && has!("avx512vl");
-    let can_run = |cpu: &Cpu| match cpu {
-        Cpu::Avx2 => avx2,
-        Cpu::AvxVnni => avx2 && has!("avxvnni"),
-        Cpu::Avx512 => avx512,
-        Cpu::Avx512Vnni => avx512 && has!("avx512vnni"),
-        Cpu::Avx512Bf16 => avx512 && has!("avx512vnni") && has!("avx512bf16"),
-    };
-    Cpu::ALL.into_iter().filter(can_run).collect()
+use super::Permission;
+
+/// While this lives, signals are not delivered to the thread that made it. They wait, if no other thread takes them.
+pub struct Signals(nix::Result<SigSet>);
+
+impl Signals {
+    pub fn hold() -> Self {
+        Self(SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK))
+    }
+}
+
+impl Drop for Signals {
+    fn drop(&mut self) {
+        let _ = self.0.and_then(|earlier| earlier.thread_set_mask());
+    }
 }
 
 /// The address of a function of the C library that generated code may call.
@@ -33,6 +36,10 @@ pub fn import(name: &str) -> Option<usize> {
                 _ => None,
             }
         };
+    }
+    #[cfg(target_os = "linux")]
+    if let Some(address) = functions!(getauxval) {
+        return Some(address);
     }
     functions!(
         aligned_alloc free memmove memset open lseek close mmap munmap madvise sched_yield
@@ -58,7 +65,10 @@ impl Pages {
         let mut pages = Self::map(length, libc::MAP_ANONYMOUS, -1)?;
         // SAFETY: the range is this mapping, and the advice changes no contents. Weights are read from end to
         // end in every run, so larger pages save misses in the TLB.
-        unsafe { libc::madvise(pages.address.cast(), length, libc::MADV_HUGEPAGE) };
+        #[cfg(target_os = "linux")]
+        unsafe {
+            libc::madvise(pages.address.cast(), length, libc::MADV_HUGEPAGE)
+        };
         pages.edit(0..length, fill)?;
         Ok(pages)
     }
@@ -97,6 +107,10 @@ impl Pages {
 
     pub fn protect(&mut self, range: Range<usize>, permission: Permission) -> io::Result<()> {
         let part = self.bytes().get(range).ok_or(io::ErrorKind::InvalidData)?;
+        #[cfg(all(target_os = "linux", target_arch = "aarch64"))]
+        if let Permission::Execute = permission {
+            show_to_instruction_cache(part);
+        }
         let more = match permission {
             Permission::Read => 0,
             Permission::Write => libc::PROT_WRITE,
@@ -113,5 +127,20 @@ impl Drop for Pages {
     fn drop(&mut self) {
         // SAFETY: this is the whole mapping, and nothing borrows it any more.
         unsafe { libc::munmap(self.address.cast(), self.length) };
+    }
+}
+
+/// On aarch64, instructions are not fetched from what the data cache holds.
+#[cfg(all(target_os = "linux", target_arch = "aarch64"))]
+fn show_to_instruction_cache(code: &[u8]) {
+    use std::arch::asm;
+    let geometry: usize;
+    // SAFETY: Linux lets a process read this register, and maintain the caches for memory that it can read.
+    unsafe {
+        asm!("mrs {}, ctr_el0", out(reg) geometry);
+        code.chunks(4 << (geometry >> 16 & 15)).for_each(|line| asm!("dc cvau, {}", in(reg) line.as_ptr()));
+        asm!("dsb ish");
+        code.chunks(4 << (geometry & 15)).for_each(|line| asm!("ic ivau, {}", in(reg) line.as_ptr()));
+        asm!("dsb ish", "isb");
     }
 }

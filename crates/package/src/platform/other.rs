@@ -1,14 +1,18 @@
-//! Stands in for `system.rs` on hosts that can compile native code but not run it.
+//! Any other host, such as Windows. It can compile native code, but not load it.
 
 use std::fs::File;
 use std::io;
 use std::ops::Range;
 
 use super::Permission;
-use crate::native::Cpu;
 
-pub fn cpus() -> Vec<Cpu> {
-    Vec::new()
+/// There are none to hold.
+pub struct Signals(());
+
+impl Signals {
+    pub fn hold() -> Self {
+        Self(())
+    }
 }
 
 pub fn import(_: &str) -> Option<usize> {

@@ -2,12 +2,13 @@
 
 use tensmith_codegen::{Object, Target};
 
-/// The text, the data, and a word for each use of an outside symbol. It can be placed at any multiple of 64.
+/// The text, the data, and a word for each use of an outside symbol. It can be placed at the start of any page.
 pub fn link(object: &Object, resolve: impl Fn(&str) -> u64) -> Vec<u8> {
     let mut image = object.text.clone();
     let data = image.len().next_multiple_of(object.data_alignment);
     image.resize(data, 0);
     image.extend(&object.data);
+    image.resize(image.len().next_multiple_of(8), 0);
     for relocation in &object.relocations {
         let target = match &relocation.target {
             Target::Data => data,
@@ -16,8 +17,8 @@ pub fn link(object: &Object, resolve: impl Fn(&str) -> u64) -> Vec<u8> {
                 image.len() - 8
             }
         };
-        let distance = target as i64 + relocation.addend - relocation.position as i64;
-        image[relocation.position..][..4].copy_from_slice(&(distance as i32).to_le_bytes());
+        let (own, address) = (relocation.position, target as i64 + relocation.addend);
+        relocation.field.fill(&mut image[own..], own as i64, address).unwrap();
     }
     image
 }
