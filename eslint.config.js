@@ -11,4 +11,5 @@ export default [
     languageOptions: { globals: { ...globals["shared-node-browser"], setImmediate: "readonly" } },
   },
   { files: ["tests/page.js"], languageOptions: { globals: globals.browser } },
+  { files: ["**/webgpu/{case,page}.js"], languageOptions: { globals: globals.browser } },
 ];

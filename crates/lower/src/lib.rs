@@ -10,6 +10,7 @@ mod plan;
 mod planner;
 mod runtime;
 mod schedule;
+pub mod shared;
 mod state;
 mod step;
 mod view;
@@ -81,10 +82,21 @@ pub struct StepInfo {
 
 /// Compiles a graph, which must have no `ConvTranspose`.
 pub fn lower(graph: &Graph, machine: &Machine, options: impl Into<Options>) -> Result<Program> {
+    lower_onto(Weights::default(), graph, machine, options)
+}
+
+/// The same, with a weights file that begins with another device's. What both read is stored once.
+pub fn lower_onto(
+    weights: Weights,
+    graph: &Graph,
+    machine: &Machine,
+    options: impl Into<Options>,
+) -> Result<Program> {
     let Options { placement, precision } = options.into();
     let legalized = legalize::legalize(graph)?;
     let graph = legalized.as_ref().unwrap_or(graph);
     let mut scheduler = Scheduler::new(graph, Planner::new(*machine, precision));
+    scheduler.planner.weights = weights;
     for symbol in graph.inputs().flat_map(|(_, value)| graph.shape(value)).filter_map(Dim::as_symbol) {
         scheduler.planner.plan.symbol_slot(symbol);
     }

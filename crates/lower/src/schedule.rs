@@ -258,7 +258,7 @@ fn reduce_same_rows(graph: &Graph, a: &Node, b: &Node) -> bool {
 }
 
 /// Whether a table is also, transposed, the weights of a matrix product, as tied embeddings are.
-fn is_tied(graph: &Graph, uses: &Uses, table: Value) -> bool {
+pub fn is_tied(graph: &Graph, uses: &Uses, table: Value) -> bool {
     let multiplies_by = |weights: Value| {
         uses.readers(weights)
             .iter()

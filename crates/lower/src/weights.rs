@@ -21,6 +21,7 @@ struct Entry {
 }
 
 /// The weights file, which is packed as it is written.
+#[derive(Clone)]
 pub struct Weights {
     entries: Vec<(Entry, u64)>,
     positions: FxHashMap<Entry, u64>,

@@ -7,14 +7,14 @@
 import { FINGERPRINT, MOST_WORKERS, VARIANTS } from "./generated.js";
 import { checkHandlers } from "./host.js";
 import { Instance, allocate } from "./instance.js";
-import { Model } from "./model.js";
+import { Model, extension } from "./model.js";
 import { SLICE_MS, inSlices } from "./slices.js";
 import { Reader, locate, rethrow } from "./sources.js";
 import { classOf } from "./tensors.js";
 import { decodeUtf8 } from "./utf8.js";
 import { beginDownloads, loadWeights, partsOf } from "./weights.js";
 
-const OPTIONS = ["wasm", "weights", "hostOps", "threads", "onProgress", "signal"];
+export const OPTIONS = ["wasm", "weights", "hostOps", "threads", "onProgress", "signal"];
 
 /** @param {api.LoadOptions} options */
 function checkOptions(options) {
@@ -104,7 +104,7 @@ export async function load(options = {}) {
     instance.check(await inSlices((budget) => (signal?.throwIfAborted(), instance.step(budget)), SLICE_MS));
     signal?.throwIfAborted();
     closeAll();
-    return new Model(instance, hostOps);
+    return new Model(instance, hostOps, await extension.accelerate?.(instance, options));
   } catch (error) {
     giveUp();
     throw signal?.aborted ? signal.reason : error;

@@ -13,6 +13,18 @@ for (const list of [INPUTS, OUTPUTS, STATE]) {
   for (const info of Object.freeze(list)) Object.freeze(Object.freeze(info).dims);
 }
 
+/**
+ * An instance's share of another device, whose work the code offers as a host op.
+ * @typedef {object} Accelerator
+ * @property {(model: object, handlers: api.HostOps) => api.HostOps} join Adds that op's handler.
+ * @property {(canWait: boolean) => void} begin A run begins.
+ * @property {() => Accelerator} fork
+ * @property {() => void} dispose
+ */
+
+/** @type {{ accelerate?: (instance: Instance, options: api.LoadOptions) => Promise<Accelerator> }} Set by `--devices`. */
+export const extension = {};
+
 /** @implements {api.Model} */
 export class Model {
   inputs = INPUTS;
@@ -23,6 +35,7 @@ export class Model {
   #handlers;
   /** @type {HostCall | undefined} The last that `run` has made. */
   #call;
+  #accelerator;
   #running = false;
   /** @type {Set<() => void>} */
   #queue = new Set();
@@ -30,9 +43,11 @@ export class Model {
   /**
    * @param {Instance} instance
    * @param {api.HostOps} handlers
+   * @param {Accelerator} [accelerator]
    */
-  constructor(instance, handlers) {
-    this.#handlers = handlers;
+  constructor(instance, handlers, accelerator) {
+    this.#accelerator = accelerator;
+    this.#handlers = accelerator?.join(this, handlers) ?? handlers;
     this.#instance = instance;
     this.threads = instance.code.threads ?? 1;
   }
@@ -54,6 +69,7 @@ export class Model {
     const instance = this.#idle("runSync");
     const targets = into ? arrange("output", OUTPUTS, into) : [];
     instance.enter("start", arrangeAll("input", INPUTS, feeds));
+    this.#accelerator?.begin(false);
     // A handler may call this model, or dispose of it.
     this.#running = true;
     try {
@@ -99,6 +115,7 @@ export class Model {
     this.#running = true;
     try {
       live().enter("start", inputs);
+      this.#accelerator?.begin(true);
       for (let call; ;) {
         const status = await inSlices((budget) => live().step(budget), sliceMs);
         // A run that has ended has changed the state, so it is too late to abort it.
@@ -148,12 +165,13 @@ export class Model {
 
   fork() {
     const { code, weights, derived } = this.#live;
-    return new Model(new Instance(code, weights, derived), this.#handlers);
+    return new Model(new Instance(code, weights, derived), this.#handlers, this.#accelerator?.fork());
   }
 
   dispose() {
     this.#instance?.destroy();
     this.#instance = undefined;
+    this.#accelerator?.dispose();
     this.#call?.cancel?.(new Error(DISPOSED));
   }
 }

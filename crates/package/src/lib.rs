@@ -8,6 +8,7 @@ pub mod native;
 mod platform;
 pub mod runner;
 pub mod wasm;
+pub mod webgpu;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};

@@ -47,6 +47,9 @@ pub struct Manifest {
     pub library: Option<Library>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub recipe: Option<RecipeFiles>,
+    /// How a package is split among devices, for `inspect`. Its form may change.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub placement: Option<serde_json::Value>,
     #[serde(default, skip_serializing_if = "crate::wasm::Layout::is_plain")]
     pub wasm: crate::wasm::Layout,
 }
@@ -108,6 +111,7 @@ impl Manifest {
             memory: Memory::default(),
             library: None,
             recipe: None,
+            placement: None,
             wasm: Default::default(),
         }
     }

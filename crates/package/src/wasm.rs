@@ -1,7 +1,7 @@
 //! The WebAssembly package: builds of the code for different engines, and the JavaScript that loads one of them.
 
 mod parts;
-mod script;
+pub(crate) mod script;
 mod types;
 
 use std::fmt::Write;

@@ -31,6 +31,8 @@ mod api;
 #[doc(hidden)]
 pub mod cli;
 mod debugger;
+#[doc(hidden)]
+pub mod devices;
 mod dump;
 mod failure;
 mod files;

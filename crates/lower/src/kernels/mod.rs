@@ -34,5 +34,6 @@ mod words;
 pub use conv::Conv;
 pub use epilogue::Tail;
 pub use matmul::is_multiplied_in_blocks;
+pub use panels::packing;
 pub use pixels::are_pictures;
 pub use widen::Decoded;

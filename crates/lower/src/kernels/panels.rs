@@ -159,7 +159,7 @@ impl Planner {
 }
 
 /// The tensor behind a view and how to pack it at compile time, if it is constant and its shape is fixed.
-fn packing(view: &View, batch: usize, precision: Precision) -> Option<(Tensor, Packing)> {
+pub fn packing(view: &View, batch: usize, precision: Precision) -> Option<(Tensor, Packing)> {
     let (last, size) = (view.rank() - 1, view.dtype.size() as i64);
     let in_blocks = view.shape[last - 1].as_usize()?.is_multiple_of(BF16_BLOCK);
     let (tensor, encoding) = match &view.address.base {

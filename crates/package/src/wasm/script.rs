@@ -86,7 +86,7 @@ fn part_fields(Part { start, bytes, stamp, .. }: &Part) -> String {
     format!(", start: {start}, bytes: {bytes}{}", stamp.unwrap_or_default())
 }
 
-fn link(modules: &[&str]) -> String {
+pub fn link(modules: &[&str]) -> String {
     modules.iter().flat_map(|module| linked(module)).flat_map(|line| [line, "\n"]).collect()
 }
 

@@ -14,6 +14,8 @@ use crate::targets::{Repeat, Session, StepTime};
 use crate::{inputs, numpy};
 
 #[derive(clap::Args)]
+// A profile is of the machine, and needs no model.
+#[command(mut_arg("input", unless_profile), mut_arg("path", unless_profile))]
 pub struct Arguments {
     /// An .npz file, or an .npy file or a picture for a model with one input
     #[arg(long, value_name = "FILE")]
@@ -27,10 +29,22 @@ pub struct Arguments {
     /// Also time each step, under the names of the model's nodes
     #[arg(long)]
     profile: bool,
+    /// In place of a model, time this machine's CPU and GPU in a browser, for --cost-profile
+    #[arg(long, value_name = "FILE", exclusive = true)]
+    write_profile: Option<PathBuf>,
     #[command(flatten)]
     processor: Processor,
     #[command(flatten)]
     model: ModelOrPackage,
+}
+
+fn unless_profile(path: clap::Arg) -> clap::Arg {
+    let given = clap::builder::ArgPredicate::IsPresent;
+    path.required(false).required_unless_present("write_profile").default_value_if(
+        "write_profile",
+        given,
+        ".",
+    )
 }
 
 fn parse_seconds(text: &str) -> std::result::Result<Duration, &'static str> {
@@ -60,6 +74,9 @@ struct Row {
 }
 
 pub fn execute(arguments: &Arguments) -> Result<String> {
+    if let Some(path) = &arguments.write_profile {
+        return crate::devices::write_profile(path, &super::notice).map(|()| String::new());
+    }
     let (manifest, mut session) = arguments.model.open(&arguments.processor)?;
     let numpy::Call { inputs, state } = inputs::read(&arguments.input, &manifest.inputs, &manifest.state)?;
     state

@@ -50,6 +50,8 @@ pub struct Arguments {
     bindings: Bindings,
     #[command(flatten)]
     quantizing: Quantizing,
+    #[command(flatten)]
+    devices: super::devices::Devices,
 }
 
 /// The package, and a few lines on what quantizing did. Python compiles through this too.
@@ -64,6 +66,7 @@ pub fn build(arguments: &Arguments, audience: Audience<'_>) -> Result<(Package, 
     let wasm =
         wasm::Options { threads: arguments.wasm_threads, largest_weights_file: arguments.split_weights };
     let settings = settings.with_wasm(wasm)?.with_os(arguments.os)?;
+    let settings = arguments.devices.apply(settings, bindings.exact)?;
     let dump = &mut Dump::new(dump_ir.clone());
     match quantizing.request()? {
         None => Ok((bindings.compile(model, &settings, dump)?, String::new())),
@@ -76,6 +79,7 @@ pub fn execute(arguments: &Arguments) -> Result<String> {
     let (Arguments { model, output, target, .. }, start) = (arguments, Instant::now());
     let (package, summary) = with_progress(|audience| build(arguments, audience))?;
     package.write(output)?;
+    let summary = summary + &crate::devices::headline(&package.manifest)?;
     notice(&format!(
         "Compiled {} for {} in {:.2} s.\n{}Files in {}\n{}{summary}",
         model.display(),

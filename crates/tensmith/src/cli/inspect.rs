@@ -10,6 +10,9 @@ use crate::failure::Result;
 
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// Also draw how the model is split among devices, as a self-contained page
+    #[arg(long, value_name = "FILE")]
+    html: Option<std::path::PathBuf>,
     #[command(flatten)]
     model: ModelOrPackage,
 }
@@ -20,12 +23,13 @@ pub fn execute(arguments: &Arguments) -> Result<String> {
     operators.sort_by_key(|&(_, count)| Reverse(count));
     let operators = operators.into_iter().map(|(name, count)| [count.to_string(), name.clone()]);
     Ok(format!(
-        "{}\n{}Operators\n{}Cost for {}\n{}",
+        "{}\n{}Operators\n{}Cost for {}\n{}{}",
         text::printable(&manifest.source.format),
         signature(&manifest),
         text::table([Align::Right, Align::Left], operators),
         manifest.target.name(),
         costs(&manifest),
+        crate::devices::inspect(&manifest, &arguments.model.path, arguments.html.as_deref())?,
     ))
 }
 

@@ -5,6 +5,7 @@ mod compile;
 mod completions;
 mod debug;
 mod demo;
+mod devices;
 pub mod embedded;
 mod examples;
 mod inspect;

@@ -10,6 +10,7 @@ use tensmith_lower::Precision;
 use tensmith_package::native::Cpu;
 use tensmith_package::{Manifest, Package, Target};
 
+use super::devices::Devices;
 use super::picture::Pictures;
 use crate::dump::Dump;
 use crate::failure::{Failure, Result};
@@ -91,7 +92,7 @@ impl Bindings {
 }
 
 /// The last `=` separates, since a name may hold one.
-fn parse_dim(text: &str) -> std::result::Result<(String, usize), String> {
+pub fn parse_dim(text: &str) -> std::result::Result<(String, usize), String> {
     let (name, length) = text.rsplit_once('=').ok_or("write it as NAME=N, such as batch=1")?;
     Ok((name.into(), parse_length(length)?))
 }
@@ -153,6 +154,8 @@ pub struct ModelOrPackage {
     arithmetic: Arithmetic,
     #[command(flatten)]
     bindings: Bindings,
+    #[command(flatten)]
+    devices: Devices,
 }
 
 impl ModelOrPackage {
@@ -160,10 +163,12 @@ impl ModelOrPackage {
         if !files::is_package(&self.path) {
             return Ok(self.compile(Execution { threads: 1, cpu: None })?.manifest);
         }
-        let is_chosen = self.target.is_some() || self.arithmetic.precision.is_some();
+        let is_chosen = self.target.is_some()
+            || self.arithmetic.precision.is_some()
+            || self.devices != Devices::default();
         if is_chosen || self.bindings != Bindings::default() {
             return Err(Failure::usage(
-                "--target, --precision and the options for reading a model file cannot change a package",
+                "--target, --precision, --devices and the options for reading a model file cannot change a package",
             )
             .with_hint("give them to `tensmith compile`, or name the model file here"));
         }
@@ -183,12 +188,17 @@ impl ModelOrPackage {
     }
 
     fn target(&self) -> Target {
-        self.target.unwrap_or(if targets::native::is_available() { Target::Native } else { Target::Wasm })
+        self.target.unwrap_or(if targets::native::is_available() && !self.devices.has_gpu() {
+            Target::Native
+        } else {
+            Target::Wasm
+        })
     }
 
     fn compile(&self, Execution { threads, cpu }: Execution) -> Result<Package> {
         let mut settings = Settings { cpu, ..Settings::new(self.target()) };
         settings.wasm.threads = threads > 1;
+        let settings = self.devices.apply(settings, self.bindings.exact)?;
         self.bindings.compile(&self.path, &self.arithmetic.apply(settings)?, &mut Dump::default())
     }
 }

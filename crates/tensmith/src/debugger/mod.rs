@@ -1,7 +1,7 @@
 //! Presents where a quantized model's error arises: as text, as JSON, as a page, and as tensors.
 
 mod charts;
-mod page;
+pub mod page;
 
 use std::path::Path;
 

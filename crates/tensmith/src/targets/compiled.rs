@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use tensmith_ir::Graph;
 use tensmith_kernel::Module;
-use tensmith_lower::{Footprint, Options, Program, StepInfo, Weights, lower};
+use tensmith_lower::{Footprint, Options, Program, StepInfo, Weights, lower_onto};
 use tensmith_package::{Content, Manifest, Memory, Package, STEPS, Source, Target};
 use tensmith_target::Machine;
 
@@ -22,6 +22,8 @@ pub struct Lowered {
 pub struct Variants<'g> {
     graph: &'g Graph,
     options: Options,
+    /// What the weights file begins with.
+    pub first_weights: Weights,
     steps: BTreeMap<String, Vec<Step>>,
     /// Of the last variant. The memory is the most that any needs.
     shared: Option<(Weights, Memory)>,
@@ -29,14 +31,14 @@ pub struct Variants<'g> {
 
 impl<'g> Variants<'g> {
     pub fn new(graph: &'g Graph, options: Options) -> Self {
-        Self { graph, options, steps: BTreeMap::new(), shared: None }
+        Self { graph, options, first_weights: Weights::default(), steps: BTreeMap::new(), shared: None }
     }
 
     /// `stage` is the variant's name in dumps.
     pub fn lower(&mut self, stage: &str, machine: &Machine, dump: &mut Dump) -> Result<Lowered> {
         let start = Instant::now();
         let Program { module, weights, steps, derived_bytes, instance_bytes, footprint } =
-            lower(self.graph, machine, self.options)?;
+            lower_onto(self.first_weights.clone(), self.graph, machine, self.options)?;
         dump.kernels(stage, start.elapsed(), &module)?;
         let mut memory = Memory { weights_bytes: weights.size(), derived_bytes, instance_bytes };
         if let Some((earlier_weights, earlier)) = &self.shared {

@@ -7,7 +7,7 @@ mod external;
 pub mod native;
 mod node;
 mod reference;
-mod wasm;
+pub mod wasm;
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -34,6 +34,9 @@ pub struct Settings {
     pub wasm: tensmith_package::wasm::Options,
     /// The variant for the target `native`, in place of the host's best.
     pub cpu: Option<Cpu>,
+    /// How to split a `wasm` package between WebGPU and the CPU, and then the weights that the GPU reads.
+    pub devices: Option<tensmith_placement::Options>,
+    pub shared_weights: tensmith_lower::Weights,
 }
 
 impl Settings {
@@ -44,6 +47,8 @@ impl Settings {
             library: Default::default(),
             wasm: Default::default(),
             cpu: None,
+            devices: None,
+            shared_weights: Default::default(),
         }
     }
 
@@ -85,7 +90,7 @@ pub fn build_canonical(
     dump: &mut Dump,
 ) -> Result<Package> {
     let build = match settings.target {
-        Target::Wasm => wasm::build,
+        Target::Wasm => crate::devices::build,
         Target::Native | Target::X86_64 | Target::Aarch64 => native::build,
         Target::C => c::build,
         Target::Reference => return Ok(reference::build(&graph, source)),
@@ -236,7 +241,7 @@ fn manifest(graph: &Graph, target: Target, source: Source, memory: Memory) -> Ma
     let (inputs, outputs) = (describe(graph, graph.caller_inputs()), describe(graph, graph.caller_outputs()));
     let called = |op: &Op| if let Op::Send { call } = op { Some(call.op.clone()) } else { None };
     let host_ops: BTreeSet<String> = graph.nodes().filter_map(|(_, node)| called(&node.op)).collect();
-    let host_ops = host_ops.into_iter().collect();
+    let host_ops = host_ops.into_iter().filter(|op| op != tensmith_placement::GPU_OP).collect();
     Manifest {
         source,
         inputs,

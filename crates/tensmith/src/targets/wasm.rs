@@ -20,6 +20,7 @@ use crate::failure::{Failure, Result};
 pub fn build(graph: &Graph, source: Source, settings: &Settings, dump: &mut Dump) -> Result<Package> {
     let wasm::Options { threads, largest_weights_file } = settings.wasm;
     let mut variants = Variants::new(graph, settings.lowering);
+    variants.first_weights = settings.shared_weights.clone();
     let mut files = Vec::new();
     if threads {
         files = build_family(&mut variants, Heap::Shared, wasm::THREADS, dump)?;
