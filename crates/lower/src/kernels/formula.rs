@@ -83,7 +83,8 @@ fn emit<'e>(
                 if may_fuse
                     && types[position] == DType::F32
                     && is_number(at[1])
-                    && let Expr::Apply(Function::Mul, factors) = &formula.lines[at[0]] =>
+                    && let Expr::Apply(Function::Mul, factors) = &formula.lines[at[0]]
+                    && factors.iter().all(|&factor| matches!(formula.lines[factor], Expr::Apply(..))) =>
             {
                 values[factors[0]].mul_add(values[factors[1]], values[at[1]])
             }

@@ -12,7 +12,7 @@ mod activations;
 mod rough;
 mod weights;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tensmith_ir::{Function, Graph, NodeId, Op, Result, Rewriter, Rule, Value, rewrite};
 
 pub use self::activations::is_quantized_already;
@@ -51,6 +51,7 @@ pub fn apply_with_twins(
     let mut rule = Applier {
         positions: layers.iter().map(|layer| layer.node).zip(0..).collect(),
         first_readers: FxHashMap::default(),
+        become_bytes: FxHashSet::default(),
         activations: Activations::default(),
         twins: vec![None; layers.len()],
         layers,
@@ -59,6 +60,15 @@ pub fn apply_with_twins(
     };
     for (layer, treatment) in layers.iter().zip(&recipe.treatments).filter(|(_, it)| it.scheme.is_integer()) {
         rule.first_readers.entry(layer.input.value).or_insert((layer, treatment));
+        let viewed = |&value: &Value| {
+            let view = graph
+                .producer(value)
+                .filter(|node| matches!(node.op, Op::Reshape { .. } | Op::Transpose { .. }));
+            view.map(|node| node.inputs[0])
+        };
+        if flow == Flow::Quantized {
+            rule.become_bytes.extend(std::iter::successors(Some(layer.input.value), viewed).last());
+        }
     }
     Ok((rewrite(graph, &mut rule)?, rule.twins))
 }
@@ -70,6 +80,8 @@ struct Applier<'a> {
     positions: FxHashMap<NodeId, usize>,
     /// The first integer layer that reads a value.
     first_readers: FxHashMap<Value, (&'a Layer, &'a Treatment)>,
+    /// What integer layers read, seen through reshapes and transposes.
+    become_bytes: FxHashSet<Value>,
     activations: Activations<'a>,
     twins: Vec<Option<Twin>>,
 }
@@ -134,10 +146,9 @@ impl Rule for Applier<'_> {
         let node = &rewriter.old[id];
         match node.op {
             Op::Apply { function: Function::Add } => self.add(rewriter, id),
-            Op::Attention { .. } if self.flow == Flow::Quantized && !self.first_readers.is_empty() => {
+            Op::Attention { .. } | Op::Gelu { .. } if self.become_bytes.contains(&node.output()) => {
                 rough(rewriter, id)
             }
-            Op::Gelu { .. } if self.first_reading(node.output()).is_some() => rough(rewriter, id),
             Op::LayerNorm { .. } => match self.first_reading(node.output()) {
                 Some((reading, _)) => self.activations.normalize(rewriter, id, reading),
                 None => rewriter.copy(id),

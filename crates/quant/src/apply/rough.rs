@@ -65,7 +65,7 @@ fn gelu(builder: &mut Builder, x: Value, Gate { end, coefficients }: &Gate) -> R
     sum = builder.apply_scalar(Add, sum, constant)?;
     let odd = builder.push(Mul, &[sum, within])?;
     let gate = builder.apply_scalar(Add, odd, 0.5)?;
-    builder.push(Mul, &[x, gate])
+    builder.push(Mul, &[above, gate])
 }
 
 #[cfg(test)]
@@ -76,7 +76,7 @@ mod tests {
 
     #[test]
     fn gelu_is_within_its_bound() {
-        let x = [Tensor::vector((-6000..6000).map(|step| step as f32 / 200.0).collect())];
+        let x = [Tensor::vector((-6000..6000).map(|step| step as f32 / 200.0).chain([-1e3, -1e9]).collect())];
         for approximate in [false, true] {
             let source = format!("input %x: f32[n]\n%y = gelu %x approximate={approximate}\noutput %y");
             let exact = text::parse(&source).unwrap();

@@ -103,6 +103,10 @@ fn rounded_attention() {
             "f32[U, 32]{random}, f32[P, 32]{random}, f32[P, 32]{random}, bool[U, P]{random}",
             attention(", %d", masked, guarded),
         ),
+        // One key takes most of each row, and the others are each worth less than half a step.
+        ("f32[5, 32]{0}, f32[2000, 32]{0}, f32[2000, 32]{1}", 
+            "%i = iota length=2000; %e = equal %i, i64{0}; %m = select %e, f32{11.2}, f32{0}; %d = reshape %m shape=[1, 2000]; ".to_owned()
+            + &attention(", %d", "add(operand(0), operand(1))", plain)),
         // Equal elements give the largest sums.
         ("f32[U, 32]{0.5}, f32[X, 32]{0.5}, f32[X, 32]{-900}", attention("", plain, plain)),
         ("f32[U, 32]{0}, f32[X, 32]{0}, f32[X, 32]{random}", attention("", plain, plain)),

@@ -5,7 +5,7 @@
 //! word pairs an element of the vector's first half with the same one of its second, so that no lanes move.
 
 use tensmith_ir::{DType, Dim, Expr, Formula, Function, Scalar};
-use tensmith_kernel::{Binary, Type, Unary, Val, math};
+use tensmith_kernel::{Binary, Type, Unary, Val, Var, math};
 
 use super::Factors;
 use crate::kernels::chunk::{Lanes, Width};
@@ -19,12 +19,15 @@ use crate::planner::Planner;
 use crate::step::{Blocks, ITEM_ELEMENTS, lengths, outline};
 use crate::view::{View, collapse};
 
-/// Rounding adds at most half the root of the number of elements, and there is room for 14,000.
+/// Rounding adds at most the root of the number of elements, and there is room for 14,000.
 const LENGTH: f64 = 32000.0;
 /// Added to a sum of squares. It covers those that underflow, and keeps zeros from a division by 0.
 const LEAST_SQUARES: f32 = 1e-30;
 /// A head's rows lie too far apart for a processor to prefetch them by itself.
 const ROWS_AHEAD: usize = 16;
+/// Weights under half a step would all be lost. Up to this many keys that is at most 0.4% of a row, and in longer
+/// rows the errors are carried along.
+const FEW_KEYS: usize = 256;
 
 /// Whether heads are whole words of whole vectors wide, and `weights` can be applied to a row's factor in place of
 /// its elements. That holds if it at most replaces NaN by 0, since a softmax gives NaN for all of a row or for none.
@@ -46,7 +49,22 @@ fn factor_and_scale(squares: Val<'_>) -> (Val<'_>, Val<'_>) {
 }
 
 fn word<'e>(halves: [Val<'e>; 2], factor: Val<'e>) -> Val<'e> {
-    let [low, high] = halves.map(|half| half.mul_add(factor, f64::from(ROUNDER)).bitcast());
+    joined(halves.map(|half| half.mul_add(factor, f64::from(ROUNDER))))
+}
+
+/// The same, but each half's error is added to the next one in its lane. Zeros stay zeros.
+fn word_with_carry<'e>(halves: [Val<'e>; 2], factor: Val<'e>, carries: [Var<'e>; 2]) -> Val<'e> {
+    joined([0, 1].map(|half| {
+        let exact = halves[half].mul_add(factor, carries[half].get());
+        let rounded = exact + f64::from(ROUNDER);
+        carries[half].set(exact - (rounded - f64::from(ROUNDER)));
+        rounded
+    }))
+}
+
+/// Each half is an integer plus [`ROUNDER`].
+fn joined(halves: [Val<'_>; 2]) -> Val<'_> {
+    let [low, high] = halves.map(Val::bitcast);
     ((high << 16) | (low & 0xffff)).bitcast()
 }
 
@@ -123,7 +141,16 @@ impl<'e> Softmax<'e> {
         });
         each_row(&|number, address| {
             let (halves, factor) = ([address, address + words.length * 4], spare.load_splat(number * 4));
-            words.for_each(|chunk| chunk.store(address, word(halves.map(|half| chunk.load(half)), factor)));
+            f.branch(row.length.le(FEW_KEYS), |are_few| {
+                let carries = [(); 2].map(|()| f.var(factor.like(0)));
+                words.for_each(|chunk| {
+                    let halves = halves.map(|half| chunk.load(half));
+                    chunk.store(
+                        address,
+                        if are_few { word(halves, factor) } else { word_with_carry(halves, factor, carries) },
+                    );
+                });
+            });
         });
     }
 }
