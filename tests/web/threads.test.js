@@ -178,6 +178,16 @@ test("`run` and `bench` take --threads", () => {
   assert.deepEqual([status, /--wasm-threads/.test(stderr)], [2, true]);
 });
 
+test("`run --threads` gives results that are larger than a pipe", () => {
+  const header = "{'descr': '<i8', 'fortran_order': False, 'shape': (500000,)}".padEnd(117);
+  const start = Buffer.from(`\x93NUMPY\x01\x00\x76\x00${header}\n`, "latin1");
+  writeFileSync(join(root, "ids.npy"), Buffer.concat([start, Buffer.alloc(8 * 500_000)]));
+  compiled("lookup.threads");
+  assert.equal(tensmith("run lookup.threads --input ids.npy -o rows.npy --threads 2").stderr, "");
+  const rows = readFileSync(join(root, "rows.npy"));
+  assert.ok(rows.length > 8 * 500_000 && rows.readFloatLE(rows.length - 4) === 1);
+});
+
 test("`run` does not wait for a Node that hangs as it exits", () => {
   const hang = join(root, "hang.cjs");
   writeFileSync(

@@ -66,7 +66,8 @@ function spawn(settle) {
   const url = new URL("./model.worker.js", import.meta.url);
   const node = builtin("node:worker_threads");
   if (node) {
-    const worker = new node.Worker(url, { execArgv: [] });
+    // Passing a worker's output on would make the process's own pipes non-blocking.
+    const worker = new node.Worker(url, { execArgv: [], stdout: true, stderr: true });
     return worker.on("message", settle).on("error", (/** @type {Error} */ error) => settle(error.message));
   }
   // A worker must have the page's origin, and may import from another.
