@@ -103,6 +103,8 @@ export async function load(options = {}) {
     code.prepare(instance.address);
     instance.check(await inSlices((budget) => (signal?.throwIfAborted(), instance.step(budget)), SLICE_MS));
     signal?.throwIfAborted();
+    // From here on an abort is too late, and must not stop the model's workers.
+    signal?.removeEventListener("abort", giveUp);
     closeAll();
     return new Model(instance, hostOps, await extension.accelerate?.(instance, options));
   } catch (error) {
