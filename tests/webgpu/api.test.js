@@ -3,12 +3,12 @@
 import assert from "node:assert/strict";
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { after, before, test } from "node:test";
 
-import { inPage, launch, serve } from "./browser.js";
+import { SOFTWARE_ADAPTER, inPage, launch, serve } from "./browser.js";
 
 const BINARY = process.env.TENSMITH ?? join(import.meta.dirname, "../../target/debug/tensmith");
 const DEVICES = "--devices=webgpu,cpu";
@@ -76,6 +76,12 @@ test("a detector is split around its non-maximum suppression", async () => {
   assert.equal(split.submissions, 1);
 });
 
+test("a picture is resized on the CPU, and goes on to the GPU", async () => {
+  tensmith("compile", "detector.onnx", "-o", "picture", DEVICES, "--image=image");
+  const [split, whole] = await call("detectInPicture");
+  assertRan(split, whole.values);
+});
+
 test("without an adapter, or when asked, the same package runs on the CPU and says why", async () => {
   assertRan((await call("encode", "encoder", [5], { device: "cpu" }))[1], expected[5], /asked for the CPU/);
   await assert.rejects(call("encode", "encoder", [], { device: "gpu" }), /must be "cpu" or a GPUDevice/);
@@ -91,6 +97,19 @@ test("without an adapter, or when asked, the same package runs on the CPU and sa
   } finally {
     await browser.close();
     browser = withGpu;
+  }
+});
+
+test("load passes over an emulated GPU, and need not wait for a real one once it is aborted", async () => {
+  const { load } = await import(join(root, "encoder/model.js"));
+  try {
+    navigator.gpu = { requestAdapter: async () => ({ info: { isFallbackAdapter: true } }) };
+    assert.match((await load()).device.reason, /only a software adapter/);
+    const controller = new AbortController();
+    navigator.gpu.requestAdapter = () => new Promise(() => controller.abort());
+    await assert.rejects(load({ signal: controller.signal }), { name: "AbortError" });
+  } finally {
+    delete navigator.gpu;
   }
 });
 
@@ -139,7 +158,12 @@ test("the device's limits are kept", async () => {
 });
 
 test("a measured profile is one that compile takes", () => {
-  tensmith("bench", "--write-profile", "profile.json");
+  // The same browser, with the software adapter in place of a real one.
+  const [wrapper, flags] = [join(root, "browser"), SOFTWARE_ADAPTER.join(" ")];
+  const command = `exec "${process.env.CHROMIUM ?? "chromium"}" --headless ${flags} "\${@:5}"`;
+  writeFileSync(wrapper, `#!/usr/bin/env bash\n${command}\n`, { mode: 0o755 });
+  const env = { ...process.env, CHROMIUM: wrapper };
+  execFileSync(BINARY, ["bench", "--write-profile", "profile.json"], { cwd: root, env, stdio: "pipe" });
   const { description } = JSON.parse(readFileSync(join(root, "profile.json")));
   assert.match(description, /^measured with the adapter/);
   assert.ok(

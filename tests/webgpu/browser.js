@@ -11,9 +11,12 @@ import { chromium } from "playwright-core";
 const POLICY = "default-src 'self'; script-src 'self' 'wasm-unsafe-eval'";
 const MEDIA_TYPES = { ".js": "text/javascript", ".mjs": "text/javascript", ".html": "text/html" };
 const QUIET = ["--disable-quic", "--disable-background-networking", "--disable-sync"];
-const SOFTWARE_ADAPTER = ["--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader",
+export const SOFTWARE_ADAPTER = [
+  "--enable-unsafe-webgpu",
+  "--use-webgpu-adapter=swiftshader",
   // SwiftShader's own way of clearing workgroup memory makes it six times as slow.
-  "--disable-dawn-features=use_vulkan_zero_initialize_workgroup_memory_extension"];
+  "--disable-dawn-features=use_vulkan_zero_initialize_workgroup_memory_extension",
+];
 
 /** Without a GPU, `navigator.gpu` finds no adapter. */
 export function launch({ hasGpu = true } = {}) {

@@ -44,6 +44,12 @@ export async function detect(name) {
   return { ...(await outcome(model, model.run(image()))), submissions: submissions.length };
 }
 
+export async function detectInPicture() {
+  const data = Uint8ClampedArray.from({ length: 4 * 90 * 70 }, (_, at) => 128 + 127 * Math.sin(at * at));
+  const [model, feeds] = [await open("picture"), { image: new ImageData(data, 90) }];
+  return [await outcome(model, model.run(feeds)), await outcome(model, model.runSync(feeds))];
+}
+
 export async function mixCalls() {
   const model = await open("encoder");
   const outcomes = [

@@ -78,7 +78,7 @@ pub fn outline(marks: &Marks<'_>, stretches: &[Placed<'_>]) -> Result<(Graph, Ve
     for Placed { stretch, stages } in stretches {
         let parts = turns.entry(stretch.nodes[stretch.nodes.len() - 1]).or_default();
         for (stage, nodes) in stages.iter().enumerate() {
-            parts.push(if stage % 2 == 0 { Part::Cpu(nodes) } else { Part::Gpu(nodes, clusters.len()) });
+            parts.push(if stage % 2 == 1 { Part::Gpu(nodes, clusters.len()) } else { Part::Cpu(nodes) });
             clusters.extend((stage % 2 == 1).then(|| Outlined::new(marks, nodes)));
         }
     }

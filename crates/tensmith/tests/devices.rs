@@ -86,6 +86,7 @@ fn bad_input_is_explained_and_writes_nothing() {
         ("--devices webgpu,cpu --place a=tpu", 2, "there is no device \"tpu\""),
         ("--devices webgpu,cpu --place nothing=cpu", 1, "matches no op"),
         ("--devices webgpu,cpu --place softmax=host", 1, "is impossible for this softmax: only --host-op"),
+        ("--devices webgpu,cpu --typical batch=0", 1, "the length 0"),
         ("--devices webgpu,cpu --typical n=1", 1, "the open dimensions are [\"batch\"]"),
         ("--devices webgpu,cpu --cost-profile costs.json", 1, "costs.json: cpu.memory_gbs is 0"),
         ("--devices webgpu,cpu --cost-profile gone.json", 1, "cannot read gone.json"),
@@ -99,4 +100,14 @@ fn bad_input_is_explained_and_writes_nothing() {
     {
         assert_eq!(tensmith(folder.path(), line).0, 2, "{line}");
     }
+}
+
+#[test]
+fn a_slip_replaces_no_model() {
+    let folder = tempfile::tempdir().unwrap();
+    let copy = folder.path().join("copy.onnx");
+    fs::copy(MODEL, &copy).unwrap();
+    assert_eq!(tensmith(folder.path(), "inspect MODEL --devices webgpu,cpu --html copy.onnx").0, 2);
+    assert_eq!(tensmith(folder.path(), "bench --write-profile copy.onnx").0, 1);
+    assert_eq!(fs::read(copy).unwrap(), fs::read(MODEL).unwrap());
 }

@@ -154,7 +154,7 @@ impl Binding {
 
 /// Appends those of the library's functions that are called.
 fn with_library(mut text: String) -> String {
-    for item in LIBRARY.rsplit("\n\n") {
+    for item in LIBRARY.replace('\r', "").rsplit("\n\n") {
         let Some(start) = item.find("fn ") else { continue };
         let call = item[start + 3..].split_inclusive('(').next().unwrap_or(item);
         if text.contains(call) {

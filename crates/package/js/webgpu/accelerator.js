@@ -127,9 +127,14 @@ class Accelerator {
 }
 
 OPTIONS.push("device");
-extension.accelerate = async (instance, options) => {
-  const accelerator = await Accelerator.open(instance, Reflect.get(options, "device"));
-  if (options.signal?.aborted) accelerator.dispose();
-  options.signal?.throwIfAborted();
-  return accelerator;
-};
+extension.accelerate = (instance, options) =>
+  new Promise((resolve, reject) => {
+    const { signal } = options;
+    signal?.throwIfAborted();
+    // Compiling shaders may take long and cannot be stopped, so what an abort leaves behind is freed when it is done.
+    const abort = () => reject(signal?.reason);
+    signal?.addEventListener("abort", abort);
+    Accelerator.open(instance, Reflect.get(options, "device"))
+      .then((accelerator) => (signal?.aborted ? accelerator.dispose() : resolve(accelerator)), reject)
+      .finally(() => signal?.removeEventListener("abort", abort));
+  });

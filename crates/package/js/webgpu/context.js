@@ -17,6 +17,10 @@ export async function requestGpu() {
   if (!gpu) throw new Error("this environment has no WebGPU");
   const adapter = await gpu.requestAdapter({ powerPreference: "high-performance" });
   if (!adapter) throw new Error("WebGPU has no adapter here");
+  // WebAssembly is far faster than an emulated GPU. Chromium offers its SwiftShader only to those who ask for it.
+  if (adapter.info?.isFallbackAdapter && adapter.info.architecture !== "swiftshader") {
+    throw new Error("WebGPU has only a software adapter here");
+  }
   const { maxBufferSize, maxStorageBufferBindingSize } = adapter.limits;
   return adapter.requestDevice({ requiredLimits: { maxBufferSize, maxStorageBufferBindingSize } });
 }

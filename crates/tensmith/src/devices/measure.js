@@ -66,11 +66,13 @@ async function measureAll() {
     for (const probe of probes) if (device || probe.onCpu) entries.push(await measure(probe, device));
     return Object.fromEntries(entries);
   };
+  // A browser that has only just started may have no adapter yet.
+  const cpu = await all(undefined);
   const adapter = await navigator.gpu?.requestAdapter({ powerPreference: "high-performance" });
   const { vendor, architecture, description } = adapter?.info ?? {};
   return {
     adapter: [vendor, architecture, description].filter(Boolean).join(" "),
-    cpu: await all(undefined),
+    cpu,
     webgpu: adapter ? await all(await adapter.requestDevice()) : null,
   };
 }

@@ -249,8 +249,7 @@ impl Browser {
         ]);
         // Without a port to debug on, a headless browser may end once the page has loaded.
         command.arg("--remote-debugging-port=0").arg(format!("--user-data-dir={}", folder.path().display()));
-        #[cfg(unix)]
-        if folder.path().metadata().is_ok_and(|it| std::os::unix::fs::MetadataExt::uid(&it) == 0) {
+        if std::fs::read_to_string("/proc/self/status").is_ok_and(|it| it.contains("\nUid:\t0\t")) {
             // It does not start as root otherwise.
             command.arg("--no-sandbox");
         }
@@ -266,6 +265,10 @@ impl Drop for Browser {
 }
 
 pub fn write_profile(path: &Path, notice: &dyn Fn(&str)) -> Result<()> {
+    if path.exists() && Profile::parse(&files::read(path)?).is_err() {
+        let failure = Failure::refused("it is no cost profile, so it is not replaced");
+        return Err(failure.in_file(path).with_hint("choose another name, or remove it"));
+    }
     let probes = probes()?;
     let server = Server::start(site(&probes)?).map_err(Failure::io("listen on", "127.0.0.1".as_ref()))?;
     let (url, program) = (format!("{}index.html", server.url), Browser::program());

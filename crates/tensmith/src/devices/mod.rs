@@ -56,6 +56,10 @@ pub(crate) fn headline(manifest: &Manifest) -> Result<String> {
 
 /// What `inspect` says of it. It is also drawn in `html`.
 pub(crate) fn inspect(manifest: &Manifest, model: &Path, html: Option<&Path>) -> Result<String> {
+    // So that no model and no file of a package is replaced by a slip.
+    if html.is_some_and(|path| !files::has_extension(path, "html")) {
+        return Err(Failure::usage("--html takes the name of a file that ends with .html"));
+    }
     match (report(manifest)?, html) {
         (None, None) => Ok(String::new()),
         (None, Some(_)) => {

@@ -29,7 +29,7 @@ pub fn page(model: &str, report: &Report) -> String {
 {STYLE}</style>
 <main>
 <h1>Placement of <bdi>{model}</bdi></h1>
-<p>Times are estimates, from this cost profile: {assumptions}.</p>
+<p>Times are estimates. The costs are {assumptions}.</p>
 <dl>{totals}</dl>
 <h2>Clusters, in the order in which they run</h2>
 <p>A bar is a cluster's time, and its pale part the submission and the transfers. A box leads to its ops.</p>

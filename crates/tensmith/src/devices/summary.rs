@@ -12,7 +12,7 @@ use crate::cli::text::{self, Align};
 const MOST_LISTED: usize = 6;
 
 pub fn milliseconds(nanoseconds: u64) -> String {
-    format!("{} ms", if nanoseconds == 0 { "0".into() } else { text::digits(nanoseconds as f64 / 1e6) })
+    format!("{} ms", if nanoseconds < 10 { "0".into() } else { text::digits(nanoseconds as f64 / 1e6) })
 }
 
 pub fn counted(count: usize, noun: &str) -> String {
