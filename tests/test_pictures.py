@@ -1,4 +1,4 @@
-"""`--image` against Pillow, and the files of pictures and text. Needs numpy, onnx, Pillow and Node."""
+"""`--image` against Pillow, and pictures and text in files. Needs numpy, onnx, Pillow, Node and cc."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -76,6 +76,7 @@ FITS: dict[str, Callable[[Size], tuple[Size, Size]]] = {
 CASES = [("native", name, fit) for name in FILTERS for fit in FITS]
 CASES += [("wasm", name, fit) for name, fit in zip(FILTERS, [*FITS, *FITS], strict=False)]
 CASES += [("reference", "lanczos", "crop=41"), ("reference", "nearest", "letterbox")]
+CASES += [("c", "bicubic", "crop")]
 
 
 @pytest.mark.parametrize(("target", "name", "fit"), CASES)
