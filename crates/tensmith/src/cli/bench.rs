@@ -15,7 +15,7 @@ use crate::{inputs, numpy};
 
 #[derive(clap::Args)]
 // A profile is of the machine, and needs no model.
-#[command(mut_arg("input", unless_profile), mut_arg("path", unless_profile))]
+#[command(mut_arg("input", unless_profile), mut_arg("path", self::unless_profile))]
 pub struct Arguments {
     /// An .npz file, or an .npy file or a picture for a model with one input
     #[arg(long, value_name = "FILE")]
