@@ -71,7 +71,9 @@ def test_types_lists_and_metadata(tmp_path: Path, names: list[str] | None) -> No
         "int64": [1, 2],
     }
     expected = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
-    for session in tensmith.InferenceSession(file), tensmith.InferenceSession(file.read_bytes()):
+    # A group, number 100, that a reader must pass over with the field inside it.
+    unknown = b"\xa3\x06\x12\x01x\xa4\x06"
+    for session in tensmith.InferenceSession(file), tensmith.InferenceSession(file.read_bytes() + unknown):
         assert described(session) == described(expected)
         for ours, theirs in zip(session.run(names, feed), expected.run(names, feed), strict=True):
             np.testing.assert_array_equal(ours, theirs, strict=True)

@@ -13,7 +13,7 @@ PRODUCER, DOMAIN, VERSION, DESCRIPTION, GRAPH, PROPERTY = 2, 4, 5, 6, 7, 14
 GRAPH_NAME, GRAPH_DESCRIPTION = 2, 10
 KEY, VALUE = 1, 2
 # Protobuf's wire types.
-VARINT, DELIMITED, FIXED_BYTES = 0, 2, {1: 8, 5: 4}
+VARINT, DELIMITED, GROUP, END_OF_GROUP, FIXED_BYTES = 0, 2, 3, 4, {1: 8, 5: 4}
 
 
 @dataclass
@@ -38,7 +38,7 @@ def varint(content: Content, at: int) -> tuple[int, int]:
 
 def fields(content: Content, message: range) -> Iterator[tuple[int, range]]:
     """Each field's number, and where its value lies."""
-    at = message.start
+    at, groups = message.start, 0
     while at < message.stop:
         tag, start = varint(content, at)
         if tag & 7 == VARINT:
@@ -47,8 +47,10 @@ def fields(content: Content, message: range) -> Iterator[tuple[int, range]]:
             length, start = varint(content, start)
             at = start + length
         else:
-            at = start + FIXED_BYTES[tag & 7]
-        yield tag >> 3, range(start, at)
+            at = start + FIXED_BYTES.get(tag & 7, 0)
+            groups += (tag & 7 == GROUP) - (tag & 7 == END_OF_GROUP)
+        if not groups:
+            yield tag >> 3, range(start, at)
 
 
 def parse(content: Content) -> ModelMetadata:

@@ -75,8 +75,8 @@ class Model:
     def run(self, inputs: Mapping[str, ArrayLike] | ArrayLike, /) -> dict[str, Array]:
         """Takes an array for each input's name, or just the array if there is one input. Gives new arrays.
 
-        The GIL is released meanwhile, and no other thread may write to the inputs. After an exception,
-        Ctrl-C's too, the model is usable and its state is as it was.
+        The GIL is released meanwhile, and no other thread may write to the inputs. A run that fails, or
+        that Ctrl-C ends, leaves the model usable and its state as it was.
         """
         return dict(zip(self._output_names, self._run(inputs, None), strict=True))
 

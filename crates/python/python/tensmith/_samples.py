@@ -4,6 +4,7 @@ Calibration reads its samples several times, and an iterable may give them only 
 """
 
 import os
+import re
 import shutil
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
@@ -78,11 +79,12 @@ def write_sample(stem: Path, sample: object) -> None:
         write_arrays(stem, sample)
 
 
-def write_lines(file: Path, texts: Iterable[tuple[int, object]]) -> Path:
+def write_lines(file: Path, samples: Iterable[tuple[int, object]]) -> Path:
+    """A tab separates the texts of a pair."""
     with file.open("w", encoding="utf-8") as lines:
-        for number, text in texts:
-            if not isinstance(text, str):
-                kind = type(text).__name__
-                raise InvalidError(f"calibrate[{number}]: with a tokenizer, samples are strings, not {kind}")
-            lines.write(" ".join(text.splitlines()) + "\n")
+        for number, sample in samples:
+            parts: Any = sample if isinstance(sample, list | tuple) and len(sample) == 2 else [sample]
+            if not all(isinstance(part, str) for part in parts):
+                raise InvalidError(f"calibrate[{number}]: with a tokenizer, a sample is a string or a pair")
+            lines.write("\t".join(re.sub(r"[\t\r\n]", " ", part) for part in parts) + "\n")
     return file

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from numpy.typing import ArrayLike
 
@@ -30,7 +30,10 @@ __all__ = [
     "set_default_logger_severity",
 ]
 
+__version__ = _native.VERSION
+
 _PROVIDER = "CPUExecutionProvider"
+_Providers: TypeAlias = Sequence[str | tuple[str, Mapping[Any, Any]]]
 
 
 def get_available_providers() -> list[str]:
@@ -121,6 +124,13 @@ def _node_arg(tensor: TensorInfo) -> NodeArg:
     return NodeArg(tensor.name, f"tensor({element})", shape)
 
 
+def _warn_of_others(providers: _Providers | None) -> None:
+    """As onnxruntime does of a provider that it was built without."""
+    for provider in providers or ():
+        if (name := provider if isinstance(provider, str) else provider[0]) != _PROVIDER:
+            warnings.warn(f"the provider {name!r} is not available; the model runs on the CPU", stacklevel=3)
+
+
 class InferenceSession:
     """Compiles a model for this processor. Further keywords are the options of `tensmith.compile`.
 
@@ -131,7 +141,7 @@ class InferenceSession:
         self,
         path_or_bytes: AnyPath | bytes,
         sess_options: SessionOptions | None = None,
-        providers: Sequence[str | tuple[str, Mapping[Any, Any]]] | None = None,
+        providers: _Providers | None = None,
         provider_options: Sequence[Mapping[Any, Any]] | None = None,
         *,
         disabled_optimizers: Iterable[str] | None = None,
@@ -147,7 +157,7 @@ class InferenceSession:
             raise UnsupportedError(
                 "optimized_model_filepath is not supported; use tensmith.compile(...).save"
             )
-        self.set_providers(providers, provider_options)
+        _warn_of_others(providers)
         # These may also be onnxruntime's own options.
         if dimensions := getattr(settings, "_dimensions", None):
             options["dim"] = dimensions | dict(options.get("dim") or {})
@@ -207,12 +217,7 @@ class InferenceSession:
 
     def set_providers(
         self,
-        providers: Sequence[str | tuple[str, Mapping[Any, Any]]] | None = None,
+        providers: _Providers | None = None,
         provider_options: Sequence[Mapping[Any, Any]] | None = None,
     ) -> None:
-        """Any provider but the CPU's gets a warning, as one does that onnxruntime was built without."""
-        for provider in providers or ():
-            if (name := provider if isinstance(provider, str) else provider[0]) != _PROVIDER:
-                warnings.warn(
-                    f"the provider {name!r} is not available; the model runs on the CPU", stacklevel=2
-                )
+        _warn_of_others(providers)
