@@ -42,7 +42,7 @@ jobs:
     strategy:
       matrix:
         include:
-          - { runner: ubuntu-22.04, target: x86_64-unknown-linux-gnu, runs-models: true }
+          - { runner: ubuntu-22.04, target: x86_64-unknown-linux-gnu }
           - { runner: ubuntu-22.04-arm, target: aarch64-unknown-linux-gnu }
           - { runner: macos-15, target: aarch64-apple-darwin }
           - { runner: macos-15-intel, target: x86_64-apple-darwin }
@@ -72,6 +72,9 @@ jobs:
           "$name/bin/tensmith" demo -o demo
           if [[ $RUNNER_OS == Windows ]]; then 7z a "dist/$name.zip" "$name"; else tar -czf "dist/$name.tar.gz" "$name"; fi
 
+      - name: Try a model in a Rust program
+        run: cargo run --manifest-path examples/rust/Cargo.toml <examples/c/seven.txt | grep '^7 '
+
       - name: Build the wheel
         uses: PyO3/maturin-action@v1
         with:
@@ -84,7 +87,7 @@ jobs:
           tensmith inspect demo/digits.onnx
           python -c 'import tensmith; tensmith.compile("demo/digits.onnx", target="wasm", quantize="int8").save("out")'
       - name: Run a model with the wheel
-        if: matrix.runs-models
+        if: runner.os == 'Linux'
         run: python examples/python/digits.py demo out
 
       - uses: actions/upload-artifact@v4

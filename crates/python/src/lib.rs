@@ -28,6 +28,11 @@ mod _native {
     }
 
     #[pyfunction]
+    fn can_run() -> bool {
+        tensmith::cli::embedded::can_run()
+    }
+
+    #[pyfunction]
     fn is_package(path: PathBuf) -> bool {
         tensmith::cli::embedded::is_package(&path)
     }

@@ -7,12 +7,11 @@ from typing import Any
 import models
 import numpy as np
 import pytest
+import tensmith
 from onnx.helper import make_graph, make_node
 from onnx.numpy_helper import from_array
 from PIL import Image
 from wheel_support import COMMAND, as_bytes, files_in, output_of
-
-import tensmith
 
 RANDOM = np.random.default_rng(0)
 

@@ -97,3 +97,10 @@ def test_what_it_cannot_do_is_said() -> None:
         session.run(["y"], {"ids": [1]})
     with pytest.raises(tensmith.UnsupportedError, match="enable_profiling"):
         tensmith.InferenceSession(file, tensmith.onnxruntime.SessionOptions(enable_profiling=True))
+
+
+def test_a_host_that_cannot_run_is_refused_before_compiling(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr("tensmith._native.can_run", lambda: False)
+    for start in tensmith.load, tensmith.InferenceSession:
+        with pytest.raises(tensmith.UnsupportedError, match="needs Linux"):
+            start("missing.onnx")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from . import _native
-from ._errors import Error
+from ._errors import Error, UnsupportedError
 from ._model import HostOps, Model
 from ._options import words
 from ._samples import write_arrays, write_samples
@@ -92,6 +92,12 @@ def without_files(message: str, folder: Path) -> str:
     return re.sub(file, lambda it: f"{it[1]}[{int(it[2])}]" if it[2] else it[1], message)
 
 
+def check_host() -> None:
+    """Before the time of compiling is spent."""
+    if not _native.can_run():
+        raise UnsupportedError("running a model needs Linux on aarch64, or x86-64 with AVX2")
+
+
 def load(
     model: AnyPath | bytes,
     /,
@@ -106,6 +112,7 @@ def load(
     A package is machine code, so load only those that you trust. `threads` share each run, and do not change
     its results. `cpu` forces a variant of the code. `host_ops` has a function for each op of `host_op`.
     """
+    check_host()
     if not isinstance(model, str | os.PathLike) or not _native.is_package(Path(model)):
         return compile(model, **options).load(threads=threads, cpu=cpu, host_ops=host_ops)
     if given := [name for name, value in options.items() if value is not None]:

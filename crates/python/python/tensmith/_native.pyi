@@ -12,6 +12,7 @@ __all__ = [
     "Instance",
     "Model",
     "Package",
+    "can_run",
     "compile",
     "compile_options",
     "is_package",
@@ -44,6 +45,7 @@ class Instance:
     def save_state(self) -> list[NDArray[Any]]: ...
     def restore_state(self, state: Sequence[_Given]) -> None: ...
 
+def can_run() -> bool: ...
 def compile(
     words: Sequence[str], progress: Callable[[str, int, int], object] | None, notice: Callable[[str], object]
 ) -> Package: ...

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from . import _metadata, _native
 from ._arrays import TYPE_NAMES, Array, TensorInfo, listed
-from ._compile import AnyPath, compile, load
+from ._compile import AnyPath, check_host, compile, load
 from ._errors import Error, InvalidError, UnsupportedError
 from ._metadata import ModelMetadata
 
@@ -148,6 +148,7 @@ class InferenceSession:
         enable_fallback: bool = True,
         **options: Any,  # noqa: ANN401
     ) -> None:
+        check_host()
         self._options = settings = sess_options or SessionOptions()
         if settings.enable_profiling:
             raise UnsupportedError(

@@ -9,6 +9,7 @@ use super::compile::{self, Arguments};
 use crate::failure::Failure;
 pub use crate::files::is_package;
 use crate::quantize::Audience;
+pub use crate::targets::native::is_available as can_run;
 use crate::{Error, Package, Result};
 
 /// How many values an option takes.

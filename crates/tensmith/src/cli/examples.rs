@@ -25,6 +25,8 @@ pub const COMPILE: &str = examples! {
     "tensmith compile model.onnx -o out --quantize int8 --calibrate samples"
     "A package that takes pictures of any size, tuned on a folder of photos"
     "tensmith compile model.onnx -o out --image input --resize crop --quantize int8 --calibrate photos"
+    "A classifier that takes the pixels of any picture, tuned on a folder of photos"
+    "tensmith compile model.onnx -o out --image input --resize crop --quantize int8 --calibrate photos"
     "A language model with four-bit weights, which keeps its own cache"
     "tensmith compile decoder.onnx -o out --quantize int4-weights --state 'present.*=past_key_values.*'"
 };

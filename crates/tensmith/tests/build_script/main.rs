@@ -111,6 +111,41 @@ fn modules_have_every_type_and_state_and_follow_their_files() {
 }
 
 #[test]
+fn the_object_is_for_cargos_target() {
+    if env::var_os(AS_SCRIPT).is_some() {
+        return build_module("digits", Path::new(ROOT).join(DIGITS), &CompileOptions::default()).unwrap();
+    }
+    // The bytes that name the format or the processor, and where they are.
+    let cases: [(_, _, Option<(usize, &[u8])>); 5] = [
+        ("aarch64", "linux", Some((18, &[0xb7, 0]))),
+        ("aarch64", "macos", Some((0, &[0xcf, 0xfa, 0xed, 0xfe, 12]))),
+        ("x86_64", "windows", Some((0, &[0x64, 0x86]))),
+        ("riscv64", "linux", None),
+        ("aarch64", "android", None),
+    ];
+    for (arch, os, mark) in cases {
+        let (folder, mut script) = (tempfile::tempdir().unwrap(), Command::new(env::current_exe().unwrap()));
+        for (part, value) in [("ARCH", arch), ("OS", os), ("POINTER_WIDTH", "64"), ("ENDIAN", "little")] {
+            script.env(format!("CARGO_CFG_TARGET_{part}"), value);
+        }
+        script.envs([AS_SCRIPT, "TARGET", "CARGO_PKG_NAME", "CARGO_PKG_VERSION"].map(|name| (name, "it")));
+        script.env("OUT_DIR", folder.path()).args([
+            thread::current().name().unwrap(),
+            "--exact",
+            "--nocapture",
+        ]);
+        let complaint = String::from_utf8(script.output().unwrap().stderr).unwrap();
+        let Some((at, mark)) = mark else {
+            assert!(complaint.contains("Unsupported"), "{complaint}");
+            continue;
+        };
+        let module = fs::read_to_string(folder.path().join("digits.rs")).expect(&complaint);
+        let object = module.split_once("link(name = \"").unwrap().1.split_once('"').unwrap().0;
+        assert!(fs::read(folder.path().join(object)).unwrap()[at..].starts_with(mark), "{arch} {os}");
+    }
+}
+
+#[test]
 fn it_is_refused_outside_a_build_script() {
     let error = build_module("digits", Path::new(ROOT).join(DIGITS), &CompileOptions::default()).unwrap_err();
     assert!(error.to_string().contains("for build scripts"), "{error}");

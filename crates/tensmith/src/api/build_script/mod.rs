@@ -8,10 +8,10 @@ mod runtime;
 use std::env;
 use std::path::{Path, PathBuf};
 
-use tensmith_package::native::Name;
+use tensmith_package::native::{Library, Name};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{CompileOptions, Error, Package, Result, Target, compile};
+use super::{CompileOptions, Error, Os, Package, Result, Target, compile};
 use crate::failure::Failure;
 use crate::files;
 
@@ -27,8 +27,8 @@ use crate::files;
 /// The crate gets the module `digits` from `include!(concat!(env!("OUT_DIR"), "/digits.rs"))`. There, each of the
 /// model's inputs and outputs is a field with its own element type and rank.
 ///
-/// The code is for any processor of Cargo's target, so the options' `target`, `name` and `embed_weights` have no
-/// effect. Cargo is told to run the script again when a file that went into the model changes.
+/// The code is for any processor of Cargo's target, so the options' `target`, `os`, `name` and `embed_weights`
+/// have no effect. Cargo is told to run the script again when a file that went into the model changes.
 pub fn build_module(name: &str, model: impl AsRef<Path>, options: &CompileOptions) -> Result<()> {
     let (model, folder) = (model.as_ref(), PathBuf::from(from_cargo("OUT_DIR")?));
     if !source::is_module_name(name) {
@@ -41,9 +41,10 @@ pub fn build_module(name: &str, model: impl AsRef<Path>, options: &CompileOption
             "a generated module cannot call the host op {op:?}; define it in an op library, or use tensmith::compile"
         )));
     }
-    let prefix = symbol_prefix(name)?;
+    let (prefix, (target, os)) = (symbol_prefix(name)?, platform()?);
     let options = CompileOptions {
-        target: target()?,
+        target,
+        os: Some(os),
         name: Some(prefix.to_string()),
         embed_weights: true,
         ..options.clone()
@@ -55,7 +56,7 @@ pub fn build_module(name: &str, model: impl AsRef<Path>, options: &CompileOption
         read
     })?;
 
-    let object = prefix.object();
+    let object = package.manifest.library.as_ref().map(Library::object).unwrap_or_default();
     let code = package.file(&object).and_then(|content| content.to_vec().ok());
     let code = code.ok_or_else(|| Error::new(Failure::bug("a native package has no object")))?;
     let module = source::module(name, &prefix, &object, &package.manifest)?;
@@ -75,16 +76,25 @@ fn from_cargo(variable: &str) -> Result<String> {
     })
 }
 
-fn target() -> Result<Target> {
-    let described =
-        ["ARCH", "OS", "POINTER_WIDTH"].map(|part| from_cargo(&format!("CARGO_CFG_TARGET_{part}")));
-    match described.each_ref().map(|part| part.as_deref().unwrap_or_default()) {
-        ["x86_64", "linux", "64"] => Ok(Target::X86_64),
-        _ => Err(Error::unsupported(format!(
-            "a generated module is for Linux on x86-64, and Cargo's target is {}",
-            from_cargo("TARGET")?
-        ))),
-    }
+fn platform() -> Result<(Target, Os)> {
+    let part = |name: &str| from_cargo(&format!("CARGO_CFG_TARGET_{name}"));
+    let target = match (&*part("ARCH")?, &*part("POINTER_WIDTH")?, &*part("ENDIAN")?) {
+        ("x86_64", "64", _) => Some(Target::X86_64),
+        ("aarch64", "64", "little") => Some(Target::Aarch64),
+        _ => None,
+    };
+    let os = match &*part("OS")? {
+        "linux" => Some(Os::Linux),
+        "macos" => Some(Os::Macos),
+        "windows" => Some(Os::Windows),
+        _ => None,
+    };
+    let triple = from_cargo("TARGET")?;
+    target.zip(os).ok_or_else(|| {
+        Error::unsupported(format!(
+            "a generated module is for Linux, macOS or Windows on x86-64 or aarch64, and not for {triple}"
+        ))
+    })
 }
 
 /// One program may hold several crates, or versions of one, whose modules have the same name.
