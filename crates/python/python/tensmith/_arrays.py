@@ -2,14 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ._errors import InvalidError
 
+
+class HasInterface(Protocol):
+    """numpy takes these too, Pillow's pictures among them."""
+
+    @property
+    def __array_interface__(self) -> Mapping[str, Any]: ...
+
+
 Array: TypeAlias = NDArray[Any]
+Input: TypeAlias = ArrayLike | HasInterface
 Given: TypeAlias = tuple[str, tuple[int, ...], Array | list[str]]
 """The name of the type, the shape, and the elements in one axis."""
 
@@ -76,7 +85,7 @@ def in_colour(value: Any) -> Any:  # noqa: ANN401
     return value.convert("RGB") if hasattr(value, "getbands") and value.mode not in ("RGB", "RGBA") else value
 
 
-def as_array(value: ArrayLike, tensor: TensorInfo) -> Array:
+def as_array(value: Input, tensor: TensorInfo) -> Array:
     """Python's own numbers, and lists of them, have no type yet. They get the tensor's if they fit."""
     dtype = tensor.dtype
     if not isinstance(value, list | tuple | int | float | str | bytes) or isinstance(value, np.generic):
@@ -93,7 +102,7 @@ def as_array(value: ArrayLike, tensor: TensorInfo) -> Array:
     return converted
 
 
-def arrange(role: str, tensors: Sequence[TensorInfo], values: Mapping[str, ArrayLike]) -> list[Given]:
+def arrange(role: str, tensors: Sequence[TensorInfo], values: Mapping[str, Input]) -> list[Given]:
     """In the model's order. The model's own code checks the types and shapes."""
     given = []
     for tensor in tensors:

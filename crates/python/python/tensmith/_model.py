@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _native
-from ._arrays import Array, Given, TensorInfo, arrange, describe, hand_over, listed
+from ._arrays import Array, Given, Input, TensorInfo, arrange, describe, hand_over, listed
 from ._errors import InvalidError, UnsupportedError
 
 
@@ -72,7 +72,7 @@ class Model:
         self._turn = threading.RLock()
         self._process = os.getpid()
 
-    def run(self, inputs: Mapping[str, ArrayLike] | ArrayLike, /) -> dict[str, Array]:
+    def run(self, inputs: Mapping[str, Input] | Input, /) -> dict[str, Array]:
         """Takes an array for each input's name, or just the array if there is one input. Gives new arrays.
 
         The GIL is released meanwhile, and no other thread may write to the inputs. A run that fails, or
@@ -98,7 +98,7 @@ class Model:
             arrays = self._stateful().save_state()
         return {tensor.name: array for tensor, array in zip(self.state, arrays, strict=True)}
 
-    def restore_state(self, state: Mapping[str, ArrayLike]) -> None:
+    def restore_state(self, state: Mapping[str, Input]) -> None:
         """Replaces the whole state, or after an exception none of it."""
         if given := arrange("state", self.state, state):
             with self._turn:
@@ -107,9 +107,7 @@ class Model:
     def __repr__(self) -> str:
         return f"<tensmith.Model {listed(self.inputs)} -> {listed(self.outputs)}>"
 
-    def _run(
-        self, inputs: Mapping[str, ArrayLike] | ArrayLike, poll: Callable[[], object] | None
-    ) -> list[Array]:
+    def _run(self, inputs: Mapping[str, Input] | Input, poll: Callable[[], object] | None) -> list[Array]:
         if not isinstance(inputs, Mapping):
             if len(self.inputs) != 1:
                 raise InvalidError(f"give the inputs in a dict; the model takes {listed(self.inputs)}")

@@ -9,10 +9,8 @@ from enum import IntEnum
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from numpy.typing import ArrayLike
-
 from . import _metadata, _native
-from ._arrays import TYPE_NAMES, Array, TensorInfo, listed
+from ._arrays import TYPE_NAMES, Array, Input, TensorInfo, listed
 from ._compile import AnyPath, check_host, compile, load
 from ._errors import Error, InvalidError, UnsupportedError
 from ._metadata import ModelMetadata
@@ -178,7 +176,7 @@ class InferenceSession:
     def run(
         self,
         output_names: Sequence[str] | None,
-        input_feed: Mapping[str, ArrayLike],
+        input_feed: Mapping[str, Input],
         run_options: RunOptions | None = None,
     ) -> list[Array]:
         """Gives the named outputs, or all of them. Any threads may call it at once."""
