@@ -8,8 +8,7 @@
 extern "C" {
 #endif
 
-/* Sizes of buffers that are always enough, at any alignment. The second is for one thread, and is defined only if no
- * shape varies. */
+/* Sizes of buffers that are always enough, at any alignment. An instance's is for one thread. */
 $sizes
 /* Like $name_load_bytes and $name_create, but all the memory that the weights or the instance ever need comes from
  * the buffer, and malloc is never called. The buffer is theirs alone until they are freed. A call that finds it too

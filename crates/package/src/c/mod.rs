@@ -86,8 +86,12 @@ pub fn package(
 }
 
 fn sizes(name: &Name, Needs { loading, instance }: Needs) -> String {
-    let define = |(what, bytes): (&str, Option<u64>)| {
-        Some(format!("#define {name}_{what}_BUFFER_BYTES {}\n", bytes?.saturating_add(BUFFER_OVERHEAD)))
+    let define = |what: &str, bytes: u64| {
+        format!("#define {name}_{what}_BUFFER_BYTES {}\n", bytes.saturating_add(BUFFER_OVERHEAD))
     };
-    [("WEIGHTS", Some(loading)), ("INSTANCE", instance)].into_iter().filter_map(define).collect()
+    let open = format!(
+        "/* There is no {name}_INSTANCE_BUFFER_BYTES, because a shape varies. Fix the open dimensions that are \
+         listed\n * at the top with --dim or --shape, or measure the size with {name}_buffer_peak. */\n"
+    );
+    define("WEIGHTS", loading) + &instance.map_or(open, |bytes| define("INSTANCE", bytes))
 }

@@ -20,6 +20,8 @@ pub struct Toolchain {
     compiler: Vec<String>,
     /// What comes before a program on its command line. It may be nothing.
     runner: Vec<String>,
+    /// Whether the compiler is the host's own, with no options from the user.
+    is_plain: bool,
 }
 
 /// A variable's words. A file's name is one word, even with spaces in it.
@@ -39,7 +41,8 @@ impl Toolchain {
     }
 
     fn new(mut compiler: Vec<String>, flags: Vec<String>, runner: Vec<String>) -> Self {
-        let is_default = compiler.is_empty() && flags.is_empty() && runner.is_empty();
+        let is_plain = compiler.is_empty() && flags.is_empty();
+        let is_default = is_plain && runner.is_empty();
         compiler.extend(compiler.is_empty().then(|| "cc".into()));
         compiler.extend(flags);
         if !compiler[1..].iter().any(|word| word.starts_with("-O")) {
@@ -47,7 +50,33 @@ impl Toolchain {
         }
         // Compilers for other processors may not know this option.
         compiler.extend((is_default && cfg!(target_arch = "x86_64")).then(|| "-march=native".into()));
-        Self { compiler, runner }
+        Self { compiler, runner, is_plain }
+    }
+
+    /// Refuses machine code that these tools cannot be meant for, before a linker complains of its format.
+    pub fn check(&self, manifest: &Manifest) -> Result<()> {
+        let Some(library) = manifest.library.as_ref().filter(|library| !library.cpus.is_empty()) else {
+            return Ok(());
+        };
+        let architecture = if library.cpus.contains(&Cpu::Neon) || library.cpus.contains(&Cpu::NeonDot) {
+            "aarch64"
+        } else {
+            "x86_64"
+        };
+        let os = library.os.name();
+        let hint = if os != env::consts::OS && (self.is_plain || !self.has_runner()) {
+            format!("link it to a program on {os}, or compile the model for this system")
+        } else if architecture != env::consts::ARCH && self.is_plain {
+            format!(
+                "name a C compiler and an emulator for it: CC={architecture}-linux-gnu-gcc \
+                 TENSMITH_RUNNER='qemu-{architecture} -L /usr/{architecture}-linux-gnu'"
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Error::invalid(format!(
+            "this host cannot run a package for {os} on {architecture}\nhint: {hint}"
+        )))
     }
 
     pub fn has_runner(&self) -> bool {
@@ -146,5 +175,21 @@ mod tests {
         assert_eq!(describe("", "-Os -g", ""), "built by `cc -Os -g`");
         assert_eq!(describe("", "", "valgrind"), "built by `cc -O2` under `valgrind`");
         assert_eq!(describe("", "", "").contains("-march=native"), cfg!(target_arch = "x86_64"));
+    }
+
+    #[test]
+    #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+    fn foreign_code_needs_foreign_tools() {
+        use crate::native::Os;
+        let check = |os, compiler: &[String]| {
+            let library = Some(Library { os, cpus: vec![Cpu::Neon], ..Library::default() });
+            let manifest = Manifest { library, ..Manifest::new(crate::Target::Aarch64) };
+            Toolchain::new(compiler.into(), Vec::new(), Vec::new())
+                .check(&manifest)
+                .map_err(|it| it.to_string())
+        };
+        assert!(check(Os::Linux, &[]).unwrap_err().contains("TENSMITH_RUNNER='qemu-aarch64"));
+        assert_eq!(check(Os::Linux, &["cross".into()]), Ok(()));
+        assert!(check(Os::Macos, &["cross".into()]).unwrap_err().contains("a program on macos"));
     }
 }

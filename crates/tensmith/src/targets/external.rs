@@ -31,6 +31,7 @@ pub struct Session {
 impl Session {
     pub fn open(folder: &Path, manifest: &Manifest, Execution { threads, cpu }: Execution) -> Result<Self> {
         let toolchain = Toolchain::from_environment();
+        toolchain.check(manifest)?;
         let work = tempfile::tempdir().map_err(Failure::io("make a folder in", &std::env::temp_dir()))?;
         let code = Vec::from_iter(code_file(manifest).map(|file| folder.join(file)));
         let process = toolchain.link(&[(folder, manifest)], &code, work.path())?.start(0, threads, cpu)?;
