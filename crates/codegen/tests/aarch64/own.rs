@@ -58,15 +58,15 @@ pub fn accesses_at_every_distance(target: &dyn Target) {
 
 pub fn jumps_over_a_megabyte(target: &dyn Target) {
     let module = program(target.machine(), |e, base| {
-        e.for_each(2, |turn| {
-            e.when(turn.ne(0), || {
+        for turn in [0, 1] {
+            e.when(base.load(Type::I32, 8).eq(turn), || {
                 // Each constant takes four instructions.
                 let mix = |sum, step: i64| (sum ^ (0x1357_2468_1234_0001 + 2 * step)) * 3;
                 base.store(0, (0..40_000).fold(base.load(Type::I64, 0), mix));
             });
-        });
+        }
     });
-    target.check(&module, &pattern(8));
+    target.check(&module, &[pattern(8), vec![0; 4]].concat());
 }
 
 pub fn the_c_library_calls_back(target: &dyn Target) {

@@ -11,7 +11,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { PAGE = 4096, MOST_BYTES = 1 << 21 };
+enum { PAGE = 4096, MOST_BYTES = 1 << 23 };
 
 /* Calls entry(buffer, 1, …, 7), with the bytes 0, 1, …, 31 on the stack. It traps if the call changes a register that
  * it must preserve. */

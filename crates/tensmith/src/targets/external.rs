@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use tensmith_ir::Tensor;
-use tensmith_package::native::loader;
+use tensmith_package::native::{host_os, loader};
 use tensmith_package::runner::{Process, Toolchain, code_file};
 use tensmith_package::{Manifest, Target};
 
@@ -13,12 +13,14 @@ use super::{Execution, Repeat, StepTime};
 use crate::failure::{Failure, Result};
 use crate::steps::{Step, StepTables};
 
-/// Whether a package has a C API but no code that can run in this process. For x86-64 that is taken for a mistake,
-/// unless an emulator is named.
+/// Whether a package has a C API but no code that can run in this process. For x86-64, or for another system, that
+/// is taken for a mistake, unless an emulator is named.
 pub fn is_needed(manifest: &Manifest) -> bool {
     let (here, is_x86) = (loader::cpus(), matches!(manifest.target, Target::Native | Target::X86_64));
+    let is_for_another_system =
+        manifest.target.is_native() && manifest.library.as_ref().map(|it| it.os) != host_os();
     manifest.library.as_ref().is_some_and(|library| !library.cpus.iter().any(|cpu| here.contains(cpu)))
-        && (!is_x86 || Toolchain::from_environment().has_runner())
+        && (!is_x86 && !is_for_another_system || Toolchain::from_environment().has_runner())
 }
 
 pub struct Session {
