@@ -41,13 +41,15 @@ impl Machine {
     /// The longer of the times to compute a product and to fetch its weights.
     pub fn cost(&self, product: &Product, arithmetic: Arithmetic) -> f64 {
         let rows = product.rows;
+        // Of 16-bit products, against floats. NEON has no instruction that sums pairs of them.
+        let halves = if self.lane_operands { 1.0 } else { 1.9 };
         let (work, bytes) = match arithmetic {
             Arithmetic::Float if product.suits_winograd() => (rows / 2.7, 4.0),
             Arithmetic::Float => (rows, 4.0),
             Arithmetic::Compressed(bytes) => (rows + WIDEN, bytes),
-            Arithmetic::Integer if product.suits_winograd() && !self.byte_dot => (rows / 4.0, 8.0),
+            Arithmetic::Integer if product.suits_winograd() && !self.byte_dot => (rows / (2.1 * halves), 8.0),
             Arithmetic::Integer => {
-                let (rate, together) = if self.byte_dot { (4.0, 4) } else { (1.9, 2) };
+                let (rate, together) = if self.byte_dot { (4.0, 4) } else { (halves, 2) };
                 let inputs = product.channels.0.max(1);
                 (rows / rate * inputs.next_multiple_of(together) as f64 / inputs as f64, 1.0)
             }
