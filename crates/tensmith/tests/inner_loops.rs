@@ -55,7 +55,7 @@ fn check(text: &str, cpu: Cpu, instructions_per_sum: usize) {
             "{text}, {cpu:?}: {body:08x?}"
         );
         let count = body.iter().filter(|&&word| is_multiply_add(word)).count();
-        shares.extend((count == SUMS * STEPS * instructions_per_sum).then(|| (count, body.len())));
+        shares.extend((count == SUMS * STEPS * instructions_per_sum).then_some((count, body.len())));
     }
     println!("{cpu:?}: {shares:?} in {text}");
     assert!(

@@ -89,7 +89,7 @@ fn immediate(hole: &str, value: i64, size: u32) -> Option<u32> {
         "imm12" => unsigned(value, 12)? << 10,
         "pages" => unsigned(in_units(value, 1 << 12)?, 12)? << 10,
         "imm16" => unsigned(value, 16)? << 5,
-        "quarter" => count().filter(|count| count % 16 == 0)? / 16 << 21,
+        "quarter" => (count().filter(|count| count % 16 == 0)? / 16) << 21,
         "bitmask" => bitmask(value as u64, size)? << 10,
         "shift" => count()? << 10,
         "left" => bitfield((size - count()?) % size, size - 1 - count()?),

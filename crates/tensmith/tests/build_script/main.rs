@@ -116,7 +116,8 @@ fn the_object_is_for_cargos_target() {
         return build_module("digits", Path::new(ROOT).join(DIGITS), &CompileOptions::default()).unwrap();
     }
     // The bytes that name the format or the processor, and where they are.
-    let cases: [(_, _, Option<(usize, &[u8])>); 5] = [
+    type Mark = (usize, &'static [u8]);
+    let cases: [(_, _, Option<Mark>); 5] = [
         ("aarch64", "linux", Some((18, &[0xb7, 0]))),
         ("aarch64", "macos", Some((0, &[0xcf, 0xfa, 0xed, 0xfe, 12]))),
         ("x86_64", "windows", Some((0, &[0x64, 0x86]))),
