@@ -1,12 +1,13 @@
 //! The part of a stored recipe that holds tuned weights.
 //!
 //! After the magic bytes, each tuned layer has a run of little-endian arrays, each led by its size in bytes as a
-//! `u64`: the layer's position (`u64`), its scheme's name, its range, factors, shifts, scales, corrections (all
+//! `u64`: the layer's fingerprint (`u64`), its scheme's name, its range, factors, shifts, scales, corrections (all
 //! `f32`) and codes (`i8`).
 
 use std::sync::Arc;
 
 use bytemuck::Pod;
+use rustc_hash::FxHashMap;
 use tensmith_ir::{Error, Result};
 
 use super::{Scheme, Treatment};
@@ -21,11 +22,11 @@ fn tuned_range(treatment: &Treatment) -> Vec<f32> {
     range.into_iter().flat_map(<[f32; 2]>::from).collect()
 }
 
-pub fn encode(treatments: &[Treatment]) -> Option<Vec<u8>> {
+pub fn encode(fingerprints: &[u64], treatments: &[Treatment]) -> Option<Vec<u8>> {
     let mut data = MAGIC.to_vec();
-    for (position, treatment) in treatments.iter().enumerate() {
+    for (&fingerprint, treatment) in fingerprints.iter().zip(treatments) {
         let (Some(tuned), Some(scheme)) = (&treatment.tuned, treatment.scheme.rounding()) else { continue };
-        write(&mut data, &[position as u64]);
+        write(&mut data, &[fingerprint]);
         write(&mut data, scheme.name().as_bytes());
         let Rounded { balance: Balance { factors, shifts }, codes, scales, correction } = &**tuned;
         for floats in [&tuned_range(treatment), factors, shifts, scales, correction] {
@@ -49,16 +50,23 @@ fn read<T: Pod>(data: &mut &[u8]) -> Option<Vec<T>> {
 }
 
 /// Gives each treatment the weights that were tuned for it.
-pub fn decode(data: &[u8], layers: &[Layer], treatments: &mut [Treatment]) -> Result<()> {
+pub fn decode(
+    data: &[u8],
+    layers: &[Layer],
+    fingerprints: &[u64],
+    treatments: &mut [Treatment],
+) -> Result<()> {
+    let positions: FxHashMap<&u64, usize> = fingerprints.iter().zip(0..).collect();
     let mut decode = || {
         let data = &mut data.strip_prefix(MAGIC)?;
         while !data.is_empty() {
-            let position = usize::try_from(*read::<u64>(data)?.first()?).ok()?;
+            let fingerprint = *read::<u64>(data)?.first()?;
             let (name, range) = (read::<u8>(data)?, read::<f32>(data)?);
             let balance = Balance { factors: read(data)?, shifts: read(data)? };
             let rounded =
                 Rounded { balance, scales: read(data)?, correction: read(data)?, codes: read(data)? };
-            let treatment = treatments.get_mut(position)?;
+            let Some(&position) = positions.get(&fingerprint) else { continue };
+            let treatment = &mut treatments[position];
             let scheme = treatment.scheme.rounding().filter(|scheme| scheme.name().as_bytes() == name);
             if let Some(scheme) = scheme.filter(|_| range == tuned_range(treatment)) {
                 treatment.tuned = Some(fits(&rounded, &layers[position], scheme).then(|| Arc::new(rounded))?);

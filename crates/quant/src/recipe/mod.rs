@@ -142,12 +142,11 @@ pub struct Recipe {
     pub treatments: Vec<Treatment>,
 }
 
-/// Tells the models apart that a recipe could be mistaken to be for.
-fn fingerprint(layers: &[Layer]) -> String {
+/// Tells a layer from those of other models. Stored recipes hold it, so it must never change.
+fn fingerprint(layer: &Layer) -> u64 {
     let mut hasher = Xxh3::new();
-    for layer in layers {
-        hasher.update(format!("{}{:?}", layer.name, layer.weights.shape()).as_bytes());
-        hasher.update(layer.weights.bytes());
-    }
-    format!("{:016x}", hasher.digest())
+    hasher.update(layer.name.as_bytes());
+    layer.weights.shape().iter().for_each(|&length| hasher.update(&(length as u64).to_le_bytes()));
+    hasher.update(layer.weights.bytes());
+    hasher.digest()
 }

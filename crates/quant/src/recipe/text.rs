@@ -1,6 +1,6 @@
 //! The part of a stored recipe that people edit: JSON, with a line for each layer.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 use tensmith_ir::{Error, Result, ensure};
 use xxhash_rust::xxh3::xxh3_64;
@@ -20,7 +20,6 @@ struct Version {
 struct Text {
     #[serde(rename = "format")]
     _format: u32,
-    model: String,
     /// The checksum of the data that belongs to it.
     data: Option<String>,
     layers: Vec<Line>,
@@ -35,25 +34,33 @@ struct Line {
     range: Option<Range>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     residual: bool,
+    /// Of the layer that the line was made for. One that a person has written may have none.
+    fingerprint: Option<String>,
+}
+
+fn hex(hash: u64) -> String {
+    format!("{hash:016x}")
 }
 
 fn checksum(data: &[u8]) -> String {
-    format!("{:016x}", xxh3_64(data))
+    hex(xxh3_64(data))
 }
 
 impl Recipe {
     /// The text, and the tuned weights if there are any.
     pub fn encode(&self, layers: &[Layer]) -> (String, Option<Vec<u8>>) {
-        let data = data::encode(&self.treatments);
-        let line = |(layer, &Treatment { scheme, range, residual, .. }): (&Layer, &Treatment)| {
-            let line = Line { name: layer.name.clone(), scheme, range, residual };
+        let fingerprints: Vec<u64> = layers.iter().map(fingerprint).collect();
+        let data = data::encode(&fingerprints, &self.treatments);
+        let line = |position: usize| {
+            let Treatment { scheme, range, residual, .. } = self.treatments[position];
+            let (name, fingerprint) = (layers[position].name.clone(), Some(hex(fingerprints[position])));
+            let line = Line { name, scheme, range, residual, fingerprint };
             format!("\n    {}", serde_json::to_string(&line).expect("plain data"))
         };
         let text = format!(
-            "{{\n  \"format\": {FORMAT},\n  \"model\": \"{}\",\n{}  \"layers\": [{}\n  ]\n}}\n",
-            fingerprint(layers),
+            "{{\n  \"format\": {FORMAT},\n{}  \"layers\": [{}\n  ]\n}}\n",
             data.as_ref().map_or_else(String::new, |data| format!("  \"data\": \"{}\",\n", checksum(data))),
-            layers.iter().zip(&self.treatments).map(line).collect::<Vec<_>>().join(","),
+            (0..layers.len()).map(line).collect::<Vec<_>>().join(","),
         );
         (text, data)
     }
@@ -69,16 +76,9 @@ impl Recipe {
         let Version { format } = serde_json::from_slice(text).map_err(malformed)?;
         ensure!(format == FORMAT, "the recipe has format {format}, and this version reads format {FORMAT}");
         let text: Text = serde_json::from_slice(text).map_err(malformed)?;
-        ensure!(
-            text.model == fingerprint(layers),
-            "this recipe is for another model: the layers or their weights differ; quantize this one afresh"
-        );
-        let mut unseen: FxHashMap<&str, usize> = layers.iter().map(|layer| &*layer.name).zip(0..).collect();
+        let fingerprints: Vec<u64> = layers.iter().map(fingerprint).collect();
         let mut treatments = vec![Treatment::default(); layers.len()];
-        for line in &text.layers {
-            let position = unseen.remove(&*line.name).ok_or_else(|| {
-                Error::invalid(format!("the model has no layer {:?}, or it is listed twice", line.name))
-            })?;
+        for (position, line) in match_lines(&text.layers, layers, &fingerprints)? {
             treatments[position] = line.treatment(&layers[position])?;
         }
         if let Some(wanted) = text.data {
@@ -88,15 +88,46 @@ impl Recipe {
                 "the data beside this recipe is damaged, or belongs to another; \
                  to do without it, remove the recipe's \"data\" line"
             );
-            data::decode(&data, layers, &mut treatments)?;
+            data::decode(&data, layers, &fingerprints, &mut treatments)?;
         }
         Ok(Self { treatments })
     }
 }
 
+/// Pairs the lines with their layers' positions. Fixing a shape or cutting the model removes layers, so the recipe may
+/// have more than the model, or fewer. If each has some that the other lacks, they do not belong together.
+fn match_lines<'l>(
+    lines: &'l [Line],
+    layers: &[Layer],
+    fingerprints: &[u64],
+) -> Result<Vec<(usize, &'l Line)>> {
+    let positions: FxHashMap<&str, usize> = layers.iter().map(|layer| &*layer.name).zip(0..).collect();
+    let mut listed = FxHashSet::default();
+    for Line { name, .. } in lines {
+        ensure!(listed.insert(&**name), "the layer {name:?} is listed twice");
+    }
+    let lists_all = !layers.is_empty() && positions.keys().all(|name| listed.contains(name));
+    let mut matched = Vec::new();
+    for line @ Line { name, fingerprint, .. } in lines {
+        let Some(&position) = positions.get(&**name) else {
+            ensure!(
+                lists_all && fingerprint.is_some(),
+                "the model has no layer {name:?}: it is misspelt, or this recipe is for another model"
+            );
+            continue;
+        };
+        ensure!(
+            fingerprint.as_ref().is_none_or(|stored| *stored == hex(fingerprints[position])),
+            "this recipe is for another model: layer {name:?} has other weights; quantize this one afresh"
+        );
+        matched.push((position, line));
+    }
+    Ok(matched)
+}
+
 impl Line {
     fn treatment(&self, layer: &Layer) -> Result<Treatment> {
-        let &Self { ref name, scheme, range, residual } = self;
+        let &Self { ref name, scheme, range, residual, .. } = self;
         let possible = Scheme::ALL.into_iter().filter(|&scheme| layer.can_take(scheme)).map(Scheme::name);
         ensure!(
             layer.can_take(scheme),

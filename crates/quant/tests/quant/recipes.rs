@@ -74,3 +74,30 @@ fn faults_in_a_recipe_are_named() {
     let foreign = Recipe::decode(&model(3).layers, text.as_bytes(), || Ok(data.unwrap()));
     assert!(foreign.err().unwrap().message.contains("another model"));
 }
+
+#[test]
+fn a_recipe_serves_a_model_that_has_lost_layers_or_regained_them() {
+    let (recipe, layers) = (calibrated(STATIC), model(1).layers);
+    let (text, data) = recipe.encode(&layers);
+    let part = Recipe::decode(&layers[1..], text.as_bytes(), || Ok(data.unwrap())).unwrap();
+    assert!(part.treatments == recipe.treatments[1..]);
+    assert!(Recipe::decode(&[], text.as_bytes(), || unreachable!()).is_err());
+
+    let (text, data) = part.encode(&layers[1..]);
+    let whole = Recipe::decode(&layers, text.as_bytes(), || Ok(data.unwrap())).unwrap();
+    assert!(whole.treatments == [Treatment::default(), recipe.treatments[1].clone()]);
+}
+
+#[test]
+fn a_line_without_a_fingerprint_fits_any_weights_and_takes_no_tuning_to_them() {
+    let recipe = calibrated(STATIC);
+    let (text, data) = recipe.encode(&model(1).layers);
+    let start = text.find(",\"fingerprint\"").unwrap();
+    let text = [&text[..start], &text[start + text[start..].find('}').unwrap()..]].concat();
+    let taken = Recipe::decode(&model(3).layers, text.as_bytes(), || Ok(data.unwrap())).unwrap().treatments;
+    assert!(taken[0] == Treatment::plain(Scheme::Int8Static, recipe.treatments[0].range));
+
+    let misspelt = r#"{"format": 1, "layers": [{"name": "one", "scheme": "float"}, {"name": "too", "scheme": "float"}]}"#;
+    let error = Recipe::decode(&model(1).layers[..1], misspelt.as_bytes(), || unreachable!()).err().unwrap();
+    assert!(error.message.contains("no layer \"too\""), "{}", error.message);
+}

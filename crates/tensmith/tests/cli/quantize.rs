@@ -128,7 +128,7 @@ fn a_recipe_can_be_edited_but_not_taken_to_another_model() {
 
     workspace.write("alone.json", text.as_bytes());
     workspace.fails(1, &format!("{COMPILE} -o c --recipe alone.json"), "model.recipe.data");
-    workspace.write("a/other.json", text.replacen("\"model\": \"", "\"model\": \"0", 1).as_bytes());
+    workspace.write("a/other.json", text.replacen("\"fingerprint\":\"", "\"fingerprint\":\"0", 1).as_bytes());
     workspace.fails(
         1,
         &format!("{COMPILE} -o c --recipe a/other.json"),
