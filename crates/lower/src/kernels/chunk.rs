@@ -82,6 +82,33 @@ impl Width {
             });
         }
     }
+
+    /// Combines what `value` gives for the chunks of a row into one scalar or vector, like `neutral`.
+    pub fn fold<'e>(
+        self,
+        length: Val<'e>,
+        neutral: Val<'e>,
+        combine: impl Fn(Val<'e>, Val<'e>) -> Val<'e>,
+        value: impl Fn(Chunk<'e>) -> Val<'e>,
+    ) -> Val<'e> {
+        let f = length.emitter();
+        let (lanes, total) = (f.machine().lanes, f.var(neutral));
+        // Four vectors are combined among themselves first, so that the total is not waited for at each.
+        let grouped = if neutral.ty().is_vector() { length & -(4 * lanes as i64) } else { f.index(0) };
+        f.for_range(0, grouped * 4, 16 * lanes, |at| {
+            let chunk = |number: usize| Chunk {
+                offset: at + 4 * lanes * number,
+                lanes: Lanes::Vector(f.index(lanes)),
+            };
+            let [a, b, c, d] = [0, 1, 2, 3].map(|number| value(chunk(number)));
+            total.set(combine(total.get(), combine(combine(a, b), combine(c, d))));
+        });
+        self.for_each(f, length - grouped, |Chunk { offset, lanes }| {
+            let value = value(Chunk { offset: offset + grouped * 4, lanes });
+            total.set(combine(total.get(), lanes.or_else(value, neutral)));
+        });
+        total.get()
+    }
 }
 
 impl<'e> Chunk<'e> {

@@ -151,21 +151,7 @@ impl Pass<'_> {
 
     /// Combines `length` adjacent elements into one scalar or vector.
     fn run<'e>(&self, from: Val<'e>, length: Val<'e>, width: Width, neutral: Val<'e>) -> Val<'e> {
-        let (f, size) = (from.emitter(), self.from.dtype.size());
-        let (total, vector) = (f.var(neutral), f.machine().vector_bytes());
-        // Four vectors are combined among themselves first, so that the total is not waited for at each.
-        let grouped =
-            if neutral.ty().is_vector() { length & -(4 * f.machine().lanes as i64) } else { f.index(0) };
-        f.for_range(0, grouped * size, 4 * vector, |at| {
-            let from = from + at;
-            let [a, b, c, d] = [0, 1, 2, 3].map(|number| from.load(Type::VecF32, number * vector));
-            total.set(self.combine(total.get(), self.combine(self.combine(a, b), self.combine(c, d))));
-        });
-        let rest = from + grouped * size;
-        width.for_each(f, length - grouped, |chunk| {
-            total.set(self.combine(total.get(), chunk.lanes.or_else(chunk.load(rest), neutral)));
-        });
-        total.get()
+        width.fold(length, neutral, |a, b| self.combine(a, b), |chunk| chunk.load(from))
     }
 
     /// Combines the lanes, if there are any.

@@ -3,7 +3,7 @@
 use tensmith_ir::DType;
 use tensmith_kernel::{Binary, Type, Unary, Val, math};
 
-use super::chunk::{Chunk, Lanes, Width};
+use super::chunk::{Chunk, Width};
 use super::epilogue::Applier;
 use crate::planner::Planner;
 use crate::step::{Blocks, ITEM_ELEMENTS, StepBuilder};
@@ -30,24 +30,10 @@ impl<'e> Row<'e> {
         total.get().across(op)
     }
 
-    /// The sum of a cheap function of the chunks. Four are added together first, so that the total is not waited
-    /// for at each.
+    /// The sum of a cheap function of the chunks.
     fn sum(self, value: impl Fn(Chunk<'e>) -> Val<'e>) -> Val<'e> {
-        let f = self.length.emitter();
-        let (lanes, total) = (f.machine().lanes, f.var(f.constant(Type::VecF32, 0)));
-        let grouped = self.length & -(4 * lanes as i64);
-        f.for_range(0, grouped * 4, 16 * lanes, |at| {
-            let chunk = |number: usize| Chunk {
-                offset: at + 4 * lanes * number,
-                lanes: Lanes::Vector(f.index(lanes)),
-            };
-            let [a, b, c, d] = [0, 1, 2, 3].map(|number| value(chunk(number)));
-            total.set(total.get() + ((a + b) + (c + d)));
-        });
-        self.width.for_each(f, self.length - grouped, |Chunk { offset, lanes }| {
-            total.set(total.get() + lanes.or_else(value(Chunk { offset: offset + grouped * 4, lanes }), 0));
-        });
-        total.get().across(Binary::Add)
+        let zeros = self.length.emitter().constant(Type::VecF32, 0);
+        self.width.fold(self.length, zeros, |a, b| a + b, value).across(Binary::Add)
     }
 
     /// `1 / sqrt(mean(value²) + epsilon)`, in every lane.

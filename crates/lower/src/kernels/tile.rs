@@ -123,8 +123,13 @@ impl<'e> Tile<'_, 'e> {
             (0..steps).for_each(|step| self.step(step, &rows, &panels, &sums));
             panel.advance(steps * PANEL_BYTES);
         });
+        self.store(sink, &sums, width);
+    }
 
-        // Where registers allow, several vectors go through the formula side by side, and share its loads.
+    /// Where registers allow, several vectors go through the sink's formula side by side, and share its loads.
+    fn store(&self, sink: &Sink<'e>, sums: &[Vec<Var<'e>>], width: usize) {
+        let f = self.columns.emitter();
+        let (vector_bytes, vectors) = (f.machine().vector_bytes(), width.div_ceil(f.machine().lanes));
         let is_interleaved = f.machine().registers >= 32 && self.columns.constant().is_some();
         let mut sink = sink.clone();
         for rows in sums.chunks(if is_interleaved { INTERLEAVED.div_ceil(vectors) } else { 1 }) {
