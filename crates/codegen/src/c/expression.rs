@@ -154,6 +154,8 @@ fn scalar_operator(op: Binary, ty: Type) -> Option<&'static str> {
         Binary::DivUnsigned => "/",
         Binary::RemUnsigned => "%",
         Binary::And => "&",
+        // Clang warns of `|` with a constant that is true.
+        Binary::Or if ty == Type::Bool => "||",
         Binary::Or => "|",
         Binary::Xor => "^",
         Binary::ShiftLeft => "<<",
