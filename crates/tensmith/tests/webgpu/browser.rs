@@ -1,5 +1,7 @@
-//! Runs packages in one browser. `tests/webgpu/cases.js` has the other side, and each message is a line of JSON.
+//! Runs packages in one browser, or in the Deno that `DENO` names. `tests/webgpu` has the other side, and each message
+//! is a line of JSON.
 
+use std::env;
 use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
@@ -51,11 +53,15 @@ pub struct Outcomes {
 }
 
 /// It ends when its input does.
-static NODE: LazyLock<Mutex<Child>> = LazyLock::new(|| {
-    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/webgpu/cases.js");
-    let mut command = Command::new(std::env::var_os("NODE").unwrap_or("node".into()));
+static HOST: LazyLock<Mutex<Child>> = LazyLock::new(|| {
+    let (program, arguments): (_, &[_]) = match env::var_os("DENO") {
+        Some(deno) => (deno, &["run", "--no-config", "--allow-read", "deno.js"]),
+        None => (env::var_os("NODE").unwrap_or("node".into()), &["cases.js"]),
+    };
+    let mut command = Command::new(program);
+    command.args(arguments).current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/webgpu"));
     Mutex::new(
-        command.arg(script).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().expect("Node is installed"),
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().expect("Node or Deno is installed"),
     )
 });
 
@@ -63,9 +69,9 @@ pub fn run<'a>(package: &Package, calls: impl Iterator<Item = &'a [Tensor]>) -> 
     let folder = tempfile::tempdir().unwrap();
     package.write(folder.path()).unwrap();
     let calls: Vec<Vec<Encoded>> = calls.map(|inputs| inputs.iter().map(Encoded::new).collect()).collect();
-    let (mut node, mut reply) = (NODE.lock().unwrap_or_else(PoisonError::into_inner), String::new());
+    let (mut host, mut reply) = (HOST.lock().unwrap_or_else(PoisonError::into_inner), String::new());
     let request = json!({ "folder": folder.path(), "calls": calls }).to_string() + "\n";
-    node.stdin.as_mut().unwrap().write_all(request.as_bytes()).unwrap();
-    BufReader::new(node.stdout.as_mut().unwrap()).read_line(&mut reply).unwrap();
-    serde_json::from_str(&reply).unwrap_or_else(|_| panic!("the browser has answered {reply:?}"))
+    host.stdin.as_mut().unwrap().write_all(request.as_bytes()).unwrap();
+    BufReader::new(host.stdout.as_mut().unwrap()).read_line(&mut reply).unwrap();
+    serde_json::from_str(&reply).unwrap_or_else(|_| panic!("the host has answered {reply:?}"))
 }
