@@ -1,7 +1,7 @@
 //! `--state OUTPUT=INPUT`: makes states of outputs that the caller would otherwise pass back in.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tensmith_ir::{Dim, Error, Graph, Result, Scalar, State, Symbol, Tensor, ensure};
+use tensmith_ir::{Dim, Error, Graph, Op, Result, Scalar, State, Symbol, Tensor, ensure};
 
 /// Each pair is an output and an input. A `*` in both stands for the same text.
 pub fn feed_back(graph: &mut Graph, pairs: &[(String, String)]) -> Result<()> {
@@ -20,20 +20,34 @@ pub fn feed_back(graph: &mut Graph, pairs: &[(String, String)]) -> Result<()> {
     let others = graph.inputs().enumerate().filter(|(position, _)| !inputs.contains(position));
     let given: FxHashSet<Symbol> =
         others.flat_map(|(_, (_, input))| graph.shape(input)).filter_map(Dim::as_symbol).cloned().collect();
+    let extended = extended_lengths(graph);
     for (output, input) in matched {
         let (before, after) =
             (graph.ty(graph.main().parameters[input]), graph.ty(graph.main().results[output]));
-        // An axis of the state's own that a run changes is a cache's, and starts empty.
+        // An axis of the state's own that a run adds to is a cache's, and starts empty. One that merely has another
+        // name in the output, or is broadcast, is not.
         let grows = |axis: usize| {
-            let dim = &before.shape[axis];
-            dim.as_symbol().is_some_and(|symbol| !given.contains(symbol))
-                && after.shape.get(axis) != Some(dim)
+            let (dim, Some(next)) = (&before.shape[axis], after.shape.get(axis)) else { return false };
+            let Some(symbol) = dim.as_symbol().filter(|symbol| !given.contains(symbol)) else { return false };
+            let mut is_sum = true;
+            (next - dim).for_each_symbol(&mut |other| is_sum &= other != symbol);
+            next != dim && (is_sum || extended.contains(symbol))
         };
         let shape = (0..before.rank()).map(|axis| usize::from(!grows(axis))).collect();
         let initial = Tensor::from_fn(before.dtype, shape, |_| Scalar::from_i64(before.dtype, 0));
         graph.add_state(State { input, output, initial })?;
     }
     Ok(())
+}
+
+/// The open lengths along which something is concatenated. A branch or a sliding window hides that in an output's shape.
+fn extended_lengths(graph: &Graph) -> FxHashSet<Symbol> {
+    let mut lengths = FxHashSet::default();
+    for (_, node) in graph.nodes() {
+        let Op::Concat { axis } = node.op else { continue };
+        lengths.extend(node.inputs.iter().filter_map(|&part| graph.shape(part)[axis].as_symbol()).cloned());
+    }
+    lengths
 }
 
 /// The positions of the outputs that a pattern names, each with that of its input.
@@ -92,6 +106,21 @@ mod tests {
             graph.states().iter().map(|it| (it.output, it.input, it.initial.shape())).collect();
         assert_eq!(states, [(1, 2, &[1, 1][..]), (2, 1, &[1, 0])]);
         assert_eq!(graph.caller_outputs().map(|(name, _)| name).collect::<Vec<_>>(), ["y"]);
+    }
+
+    #[test]
+    fn an_axis_starts_empty_only_if_a_run_adds_to_it() {
+        for (next, length) in [
+            ("%next = add %x, %x", 1),
+            ("%next = broadcast %s shape=[batch]", 1),
+            ("%next = pad %s before=[0] after=[2] value=f32{0}", 0),
+            ("%all = concat %s, %x axis=0\n%next = slice %all spans=[{start=n, length=batch, step=1}]", 0),
+        ] {
+            let source = format!("input %x: f32[batch]\ninput %s: f32[n]\n{next}\noutput %next \"next\"");
+            let mut graph = parse(&source).unwrap();
+            feed_back(&mut graph, &[("next".into(), "s".into())]).unwrap();
+            assert_eq!(graph.states()[0].initial.shape(), [length], "{next}");
+        }
     }
 
     #[test]

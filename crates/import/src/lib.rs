@@ -84,6 +84,11 @@ pub fn import(file: Bytes, folder: Option<&Folder>, options: &Options) -> Result
             model.operators.contains_key(name) || model.graph.nodes().any(|(_, node)| calls(&node.op));
         ensure!(is_used, "--host-op names {name:?}, and the model has no such operator");
     }
-    feedback::feed_back(&mut model.graph, &options.states)?;
+    feedback::feed_back(&mut model.graph, &options.states).map_err(|mut error| {
+        if !options.outputs.is_empty() {
+            error.message += "; --output keeps only what it names, so name the state's outputs there too";
+        }
+        error
+    })?;
     Ok(model)
 }
