@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use tensmith_ir::{Builder, DType, Dim, Error, Location, Result, Tensor, Type, Value, ensure, limits};
 
 use crate::Options;
-use crate::picture::{Axes, Prepared};
+use crate::picture::{Axes, Picture, Prepared};
 
 pub enum Length {
     Fixed(usize),
@@ -50,9 +50,6 @@ pub fn declare(builder: &mut Builder, inputs: &[Input<'_>], options: &Options) -
             dimensions.0.insert(name, None);
         }
     }
-    for (name, length) in &options.dims {
-        dimensions.bind(name, *length)?;
-    }
     let mut shapes: FxHashMap<&str, &[usize]> = FxHashMap::default();
     let mut constants: FxHashMap<&str, &Tensor> = FxHashMap::default();
     let given = options.shapes.iter().map(|(name, shape)| (name, &shape[..]));
@@ -62,6 +59,21 @@ pub fn declare(builder: &mut Builder, inputs: &[Input<'_>], options: &Options) -
         dimensions.bind_shape(find(inputs, name)?, shape)?;
         let earlier = shapes.insert(name, shape).unwrap_or(shape);
         ensure!(earlier == shape, "input {name:?} is given the shapes {earlier:?} and {shape:?}");
+    }
+    let picture_axes = |input: &str| {
+        let prefix = if options.pictures.len() > 1 { format!("{input}_") } else { String::new() };
+        Picture::AXES.map(|axis| format!("{prefix}{axis}"))
+    };
+    // A name means a picture's length unless the model still has it open.
+    let of_pictures: Vec<String> = options.pictures.iter().flat_map(|it| picture_axes(&it.input)).collect();
+    let is_free = |name: &&String| !matches!(dimensions.0.get(name.as_str()), Some(None));
+    let mut picture_dimensions =
+        Dimensions(of_pictures.iter().filter(is_free).map(|it| (&**it, None)).collect());
+    for (name, length) in &options.dims {
+        match picture_dimensions.0.contains_key(name.as_str()) {
+            true => picture_dimensions.bind(name, *length)?,
+            false => dimensions.bind(name, *length)?,
+        }
     }
     for (name, tensor) in &options.constants {
         let (declared, found) = (find(inputs, name)?.dtype.numpy_name(), tensor.dtype().numpy_name());
@@ -82,9 +94,12 @@ pub fn declare(builder: &mut Builder, inputs: &[Input<'_>], options: &Options) -
     let mut outputs = Vec::new();
     let declare = |input: &Input<'_>| {
         if let Some(&(picture, axes)) = pictures.get(input.name) {
-            let prefix = if pictures.len() > 1 { format!("{}_", input.name) } else { String::new() };
+            let lengths = picture_axes(input.name).map(|name| {
+                let fixed = picture_dimensions.0.get(name.as_str()).cloned().flatten();
+                fixed.unwrap_or_else(|| builder.input_symbol(&name))
+            });
             builder.set_location(Location::new(input.name));
-            let prepared = picture.prepare(builder, input, axes, &prefix);
+            let prepared = picture.prepare(builder, input, axes, lengths);
             let Prepared { value, outputs: placement } =
                 prepared.map_err(|error| of_picture(input.name, error))?;
             builder.set_location(Location::default());

@@ -38,6 +38,10 @@ impl Axes {
         let others: Vec<_> =
             (0..rank).filter(|&axis| Some(axis) != channel_axis).map(|axis| shape[axis]).collect();
         let (batch, &size) = others.split_last_chunk().expect("two axes are left");
+        // Taken for a picture, a batch of flattened ones would give wrong results of the right shape.
+        if batch.is_empty() && channel_axis != Some(0) && matches!(size, [Some(1), _] | [None, Some(_)]) {
+            return Err(refuse("whose first axis could be a batch; a picture needs a height and a width"));
+        }
         Ok(Self {
             rank,
             has_batch: !batch.is_empty(),

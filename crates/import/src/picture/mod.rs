@@ -27,20 +27,20 @@ pub struct Prepared {
 }
 
 impl Picture {
-    /// Declares the graph's input. The names of its lengths start with `prefix`.
+    /// Declares the graph's input, with `lengths` for its [`Picture::AXES`].
     pub(crate) fn prepare(
         &self,
         b: &mut Builder,
         input: &Input<'_>,
         axes: Axes,
-        prefix: &str,
+        lengths: [Dim; 3],
     ) -> Result<Prepared> {
         ensure!(self.pad == 0 || self.fit == Fit::Letterbox, "--pad is for --resize letterbox");
         ensure!(
             self.order == ChannelOrder::Rgb || axes.channels == 3,
             "it is grey, so it has no order of channels"
         );
-        let pixels = declare(b, input.name, axes.batch, prefix)?;
+        let pixels = declare(b, input.name, axes.batch, lengths)?;
         let placements = place(self.fit, &[1, 2].map(|axis| b.length(pixels, axis)), axes.size)?;
         let pixels =
             if axes.channels == 1 { grey(b, pixels)? } else { b.slice_axis(pixels, 3, Span::new(0, 3))? };
@@ -107,9 +107,7 @@ impl Picture {
 }
 
 /// An input of RGB or RGBA, as `u8[pictures, height, width, channels]`. For one picture it lacks the first axis.
-fn declare(b: &mut Builder, name: &str, pictures: usize, prefix: &str) -> Result<Value> {
-    let lengths =
-        ["height", "width", Picture::CHANNELS].map(|axis| b.input_symbol(&format!("{prefix}{axis}")));
+fn declare(b: &mut Builder, name: &str, pictures: usize, lengths: [Dim; 3]) -> Result<Value> {
     let batch = (pictures != 1).then(|| pictures.into());
     let pixels = b.input(name, Type::new(DType::U8, batch.into_iter().chain(lengths.clone()).collect()))?;
     let [height, width, channels] = &lengths;

@@ -53,8 +53,8 @@ pub struct Picture {
 }
 
 impl Picture {
-    /// The name of the last axis of a picture input. With several such inputs, it only ends in this.
-    pub const CHANNELS: &str = "channels";
+    /// The names of a picture input's lengths. With several such inputs, they only end in these.
+    pub const AXES: [&str; 3] = ["height", "width", "channels"];
 
     /// The outputs that give the scale and the padding of an input's picture.
     pub fn outputs(input: &str) -> [String; 2] {

@@ -12,11 +12,14 @@ use crate::failure::{Failure, Result};
 use crate::files::has_extension;
 use crate::numpy::{self, Call};
 
-/// Whether `--image` has made an input, for one picture at a time.
+/// Whether an input takes the RGB bytes of one picture, as `--image` makes it.
 pub fn takes_picture(input: &TensorInfo) -> bool {
-    let is_channels = |name: &str| name.ends_with(Picture::CHANNELS);
     input.element_type == "uint8"
-        && matches!(&input.dims[..], [_, _, Length::Open(name)] if is_channels(name))
+        && match &input.dims[..] {
+            [_, _, Length::Open(name)] => name.ends_with(Picture::AXES[2]),
+            [_, _, Length::Fixed(3)] => true,
+            _ => false,
+        }
 }
 
 /// Whether a picture's file has all that a call needs.
@@ -27,7 +30,13 @@ pub fn are_a_picture(inputs: &[TensorInfo]) -> bool {
 /// Reads either kind, whatever the file is called.
 pub fn read(path: &Path, inputs: &[TensorInfo], state: &[TensorInfo]) -> Result<Call> {
     if !picture::is_one(path) {
-        return numpy::read_call(path, inputs, state);
+        let is_named_so = picture::EXTENSIONS.iter().any(|extension| has_extension(path, extension));
+        return numpy::read_call(path, inputs, state).map_err(|failure| {
+            match is_named_so && path.is_file() {
+                true => failure.with_hint("nor does it begin as a JPEG or PNG file does"),
+                false => failure,
+            }
+        });
     }
     if !are_a_picture(inputs) {
         let listed: Vec<_> = inputs.iter().map(|input| format!("{:?}: {input}", input.name)).collect();

@@ -24,11 +24,11 @@ fn the_shape_and_type_of_the_input_say_what_it_wants() {
         ("f32[n,3,1,2]", bytes(), "f32[1,3,1,2]{10,40,20,50,30,60}"),
         ("f16[1,1,2,3]", bytes(), "f16[1,1,2,3]{10,20,30,40,50,60}"),
         ("f64[3,h,w]", scaled.clone(), "f64[3,1,2]{10,25,10,25,5,20}"),
-        ("f32[1,2,3]", scaled, "f32[1,2,3]{10,10,5,25,25,20}"),
+        ("f32[h,w,3]", scaled, "f32[1,2,3]{10,10,5,25,25,20}"),
         ("f32[1,1,1,2]", bytes(), "f32[1,1,1,2]{18,48}"),
         ("f32[n,h,2]", bytes(), "f32[1,1,2]{18,48}"),
-        ("i32[1,2]", plain.clone(), "i32[1,2]{18,48}"),
-        ("i8[1,2]", plain, "i8[1,2]{-110,-80}"),
+        ("i32[h,w]", plain.clone(), "i32[1,2]{18,48}"),
+        ("i8[h,w]", plain, "i8[1,2]{-110,-80}"),
     ] {
         assert_runs(&taking(ty, picture).unwrap(), &[PAIR], &[wanted, IN_PLACE[0], IN_PLACE[1]]);
     }
@@ -42,6 +42,22 @@ fn the_scale_and_padding_place_the_picture() {
     assert_runs(&boxed, &["u8[2,4,3]{9}"], &["f32[4,2]{5,5,9,9,5,5,5,5}", "f32[2]{0.5}", "f32[2]{0,1}"]);
     let cropped = taking("f32[2,2]", Picture { fit: Fit::Crop, ..bytes() }).unwrap();
     assert_runs(&cropped, &["u8[1,3,3]{9}"], &["f32[2,2]{9}", "f32[2]{2}", "f32[2]{-2,0}"]);
+}
+
+#[test]
+fn a_pictures_lengths_can_be_fixed_unless_their_names_are_the_models() {
+    let declared = |ty: &str, shapes| {
+        let dims = [("height", 1), ("width", 2), ("channels", 4)].map(|(name, length)| (name.into(), length));
+        let options = Options { pictures: vec![bytes()], dims: dims.into(), shapes, ..Options::default() };
+        let graph = import_with(18, &graph(&format!("x:{ty}"), &["y = Identity x"], "y"), &options).unwrap();
+        let ty = graph.ty(graph.main().parameters[0]).to_string();
+        (graph, ty)
+    };
+    let (graph, ty) = declared("f32[1,3,1,2]", vec![]);
+    assert_eq!(ty, "uint8[1, 2, 4]");
+    assert_runs(&graph, &[PAIR], &["f32[1,3,1,2]{10,40,20,50,30,60}", IN_PLACE[0], IN_PLACE[1]]);
+    assert_eq!(declared("f32[1,3,height,8]", vec![]).1, "uint8[height, 2, 4]");
+    assert_eq!(declared("f32[1,3,height,8]", vec![("x".into(), vec![1, 3, 8, 8])]).1, "uint8[1, 2, 4]");
 }
 
 #[test]
@@ -60,6 +76,9 @@ fn wrong_settings_are_named() {
         ("f32[8]", bytes(), "two to four axes"),
         ("f32[n,c,4,4]", bytes(), "[?, ?, 4, 4], which has not 1 or 3 channels"),
         ("f32[3,4,3]", bytes(), "first or last"),
+        ("f32[n,784]", bytes(), "could be a batch"),
+        ("f32[1,784]", bytes(), "could be a batch"),
+        ("f32[1,784,1]", bytes(), "could be a batch"),
         ("bool[4,4]", bytes(), "not numbers"),
         ("u8[4,4]", bytes(), "takes bytes"),
         ("f32[4,4]", Picture { order: ChannelOrder::Bgr, ..bytes() }, "it is grey"),

@@ -41,7 +41,7 @@ fn wrong_options_are_explained() {
         (shape("c", &[1]), "no input \"c\"; its inputs are: \"a\", \"b\""),
         (shape("a", &[1, 1, 3]), "has the shape [batch, a[1], 2], and cannot be bound to [1, 1, 3]"),
         (shape("a", &[1]), "cannot be bound"),
-        (Options { dims: dims("batch", 4).dims, ..shape("b", &[2, 2]) }, "bound to both 4 and 2"),
+        (Options { dims: dims("batch", 4).dims, ..shape("b", &[2, 2]) }, "bound to both 2 and 4"),
         (constant("b", "i32[1,1]{0}"), "holds float32, but its constant holds int32"),
     ];
     for (options, words) in cases {

@@ -184,9 +184,12 @@ fn a_cut_goes_on_writing_the_variables_that_it_reads() {
 
 #[test]
 fn a_picture_becomes_the_codes_of_a_quantized_input() {
-    let file = model("input x:i8[1,2]@0.5,-3; output x").finish();
+    let file = model("input x:i8[1,1,2]@0.5,-3; output x").finish();
     let picture =
         crate::Picture { input: "x".into(), mean: vec![20.0], pixel_max: Some(255.0), ..Default::default() };
     let options = Options { pictures: vec![picture], ..Options::default() };
-    assert_eq!(run(file, &options, &[tensor("u8[1,2,3]{10,10,10,200,200,200}")]), tensor("i8[1,2]{-23,127}"));
+    assert_eq!(
+        run(file, &options, &[tensor("u8[1,2,3]{10,10,10,200,200,200}")]),
+        tensor("i8[1,1,2]{-23,127}")
+    );
 }
