@@ -109,3 +109,15 @@ def test_a_profile_counts_with_the_inputs_shapes(tmp_path: Path) -> None:
     assert sum(step["multiply_adds"] for step in report["steps"]) == 8 * 2 * 64 * 64 * 9 * 32 * 32
     assert {f"layer {at}" for at in range(8)} <= {name for step in report["steps"] for name in step["nodes"]}
     assert "GMAC/s" in tensmith(*command).stdout
+
+
+def test_a_wasm_package_of_every_release_runs(tmp_path: Path) -> None:
+    crate = Path(__file__).parent.parent / "crates/tensmith"
+    given = save(tmp_path / "in.npz", {"image": np.load(crate / "demo/held-out.npz")["image"]})
+    archives = sorted((crate / "tests/released").iterdir())
+    assert archives
+    for archive in archives:
+        with zipfile.ZipFile(archive) as files:
+            files.extractall(tmp_path / archive.stem)
+        tensmith("run", tmp_path / archive.stem / "wasm", "--input", given, "-o", tmp_path / "out.npy")
+        assert np.load(tmp_path / "out.npy").argmax(axis=1).tolist() == [6, 5, 5, 7, 9, 9, 8, 4]

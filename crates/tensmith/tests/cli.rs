@@ -2,6 +2,8 @@
 
 #[path = "cli/quantize.rs"]
 mod quantize;
+#[path = "cli/released.rs"]
+mod released;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -66,6 +68,14 @@ impl Workspace {
     fn files(&self, folder: &str) -> BTreeMap<String, Vec<u8>> {
         let entries = fs::read_dir(self.path(folder)).unwrap().map(Result::unwrap);
         entries.map(|it| (it.file_name().into_string().unwrap(), fs::read(it.path()).unwrap())).collect()
+    }
+
+    /// What a package makes of the held-out images.
+    fn probabilities(&self, package: &str) -> Vec<f32> {
+        self.succeeds(&format!("run {package} --input input.npz -o out.npy"));
+        let file = fs::read(self.path("out.npy")).unwrap();
+        assert_eq!(digits(&file), LABELS, "{package}");
+        file[file.len() - 320..].as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect()
     }
 
     fn manifest(&self, folder: &str) -> Value {

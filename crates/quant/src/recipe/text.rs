@@ -8,18 +8,22 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::{Range, Recipe, Scheme, Treatment, data, fingerprint};
 use crate::Layer;
 
-const FORMAT: u32 = 1;
+const FORMAT: &str = "tensmith-recipe";
+const VERSION: u32 = 1;
 
 #[derive(Deserialize)]
-struct Version {
-    format: u32,
+struct Header {
+    format: String,
+    format_version: u32,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Text {
     #[serde(rename = "format")]
-    _format: u32,
+    _format: String,
+    #[serde(rename = "format_version")]
+    _version: u32,
     /// The checksum of the data that belongs to it.
     data: Option<String>,
     layers: Vec<Line>,
@@ -58,7 +62,7 @@ impl Recipe {
             format!("\n    {}", serde_json::to_string(&line).expect("plain data"))
         };
         let text = format!(
-            "{{\n  \"format\": {FORMAT},\n{}  \"layers\": [{}\n  ]\n}}\n",
+            "{{\n  \"format\": \"{FORMAT}\",\n  \"format_version\": {VERSION},\n{}  \"layers\": [{}\n  ]\n}}\n",
             data.as_ref().map_or_else(String::new, |data| format!("  \"data\": \"{}\",\n", checksum(data))),
             (0..layers.len()).map(line).collect::<Vec<_>>().join(","),
         );
@@ -73,8 +77,12 @@ impl Recipe {
         read_data: impl FnOnce() -> Result<Vec<u8>>,
     ) -> Result<Self> {
         let malformed = |error| Error::invalid(format!("this is not a valid recipe: {error}"));
-        let Version { format } = serde_json::from_slice(text).map_err(malformed)?;
-        ensure!(format == FORMAT, "the recipe has format {format}, and this version reads format {FORMAT}");
+        let Header { format, format_version } = serde_json::from_slice(text).map_err(malformed)?;
+        ensure!(format == FORMAT, "this is no recipe: its \"format\" is {format:?}, and not {FORMAT:?}");
+        ensure!(
+            format_version == VERSION,
+            "the recipe has version {format_version}, and this tensmith reads {VERSION}"
+        );
         let text: Text = serde_json::from_slice(text).map_err(malformed)?;
         let fingerprints: Vec<u64> = layers.iter().map(fingerprint).collect();
         let mut treatments = vec![Treatment::default(); layers.len()];
@@ -118,7 +126,7 @@ fn match_lines<'l>(
         };
         ensure!(
             fingerprint.as_ref().is_none_or(|stored| *stored == hex(fingerprints[position])),
-            "this recipe is for another model: layer {name:?} has other weights; quantize this one afresh"
+            "this recipe is for another model, or for other options of --image: layer {name:?} has other weights"
         );
         matched.push((position, line));
     }

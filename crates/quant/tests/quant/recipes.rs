@@ -49,7 +49,8 @@ fn an_edited_layer_loses_its_tuning_and_the_others_keep_theirs() {
 fn faults_in_a_recipe_are_named() {
     let recipe = calibrated(STATIC);
     let faults = [
-        ("\"format\": 1", "\"format\": 2", "format 2"),
+        ("\"format_version\": 1", "\"format_version\": 2", "version 2"),
+        ("tensmith-recipe", "tensmith-package", "no recipe"),
         ("\"one\"", "\"three\"", "no layer \"three\""),
         ("\"one\"", "\"two\"", "listed twice"),
         ("int8-static", "int3", "unknown variant `int3`"),
@@ -97,7 +98,8 @@ fn a_line_without_a_fingerprint_fits_any_weights_and_takes_no_tuning_to_them() {
     let taken = Recipe::decode(&model(3).layers, text.as_bytes(), || Ok(data.unwrap())).unwrap().treatments;
     assert!(taken[0] == Treatment::plain(Scheme::Int8Static, recipe.treatments[0].range));
 
-    let misspelt = r#"{"format": 1, "layers": [{"name": "one", "scheme": "float"}, {"name": "too", "scheme": "float"}]}"#;
+    let misspelt = r#"{"format": "tensmith-recipe", "format_version": 1,
+        "layers": [{"name": "one", "scheme": "float"}, {"name": "too", "scheme": "float"}]}"#;
     let error = Recipe::decode(&model(1).layers[..1], misspelt.as_bytes(), || unreachable!()).err().unwrap();
     assert!(error.message.contains("no layer \"too\""), "{}", error.message);
 }

@@ -18,14 +18,6 @@ impl Workspace {
         fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         fs::write(self.path(name), content).unwrap();
     }
-
-    /// What a package makes of the held-out images.
-    fn probabilities(&self, package: &str) -> Vec<f32> {
-        self.succeeds(&format!("run {package} --input input.npz -o out.npy"));
-        let file = fs::read(self.path("out.npy")).unwrap();
-        assert_eq!(digits(&file), LABELS, "{package}");
-        file[file.len() - 320..].as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect()
-    }
 }
 
 #[test]
