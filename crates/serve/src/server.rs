@@ -15,6 +15,9 @@ use crate::models::{Reconciler, Registry};
 use crate::options::{self, Options};
 use crate::protocol::{Buffers, Listener, Protocol};
 
+/// Signals this close to the first are the same one: `timeout`, for one, signals both a process and its group.
+const ECHO: Duration = Duration::from_millis(500);
+
 pub struct Server {
     pub options: Options,
     pub models: Registry,
@@ -109,8 +112,17 @@ async fn serve(server: Arc<Server>) -> Result<(), String> {
             log!("Closing {} connections that have stalled", closing.receiver_count());
         }
     };
+    let second_signal = async {
+        let echoes = async {
+            loop {
+                stop().await;
+            }
+        };
+        let _ = timeout(ECHO, echoes).await;
+        stop().await;
+    };
     tokio::select! {
         () = drain => Ok(()),
-        () = stop() => Err("a second signal has cut the drain short".into()),
+        () = second_signal => Err("a second signal has cut the drain short".into()),
     }
 }

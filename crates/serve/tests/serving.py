@@ -131,4 +131,4 @@ def replace(path: Path, content: onnx.ModelProto | bytes) -> Path:
 
 
 def manifest(folder: Path, *models: object) -> Path:
-    return replace(folder / "models.json", json.dumps({"format": 1, "models": models}).encode())
+    return replace(folder / "models.json", json.dumps({"format_version": 1, "models": models}).encode())

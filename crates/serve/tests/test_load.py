@@ -215,5 +215,5 @@ def test_it_serves_but_is_not_ready_during_the_drain_delay(models: Path, cache: 
                 and client.triton.is_server_live()
                 and not client.triton.is_server_ready()
             )
-        server.process.send_signal(signal.SIGTERM)
-        assert server.process.wait(PATIENCE) == 1
+        wait_for(lambda: server.process.send_signal(signal.SIGTERM) or server.process.poll() is not None)
+        assert server.process.returncode == 1

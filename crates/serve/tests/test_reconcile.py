@@ -112,7 +112,7 @@ def test_a_manifest_is_followed(tmp_path: Path, cache: Path) -> None:
         assert status == 503 and "cannot read" in answer["error"]
         assert fetch(server.http, "/v2/health/ready")[0] == 200
 
-        replace(tmp_path / "models.json", b'{"format": 1, "models": [')
+        replace(tmp_path / "models.json", b'{"format_version": 1, "models": [')
         server.logs("Keeping the last list of models.*line 1")
         wait_for(lambda: server.metric("source_broken") == 1)
         assert (factor(server), factor(server, "n")) == (1, 5)
@@ -123,7 +123,8 @@ def test_a_manifest_is_followed(tmp_path: Path, cache: Path) -> None:
 
 
 def test_a_folder_is_followed_with_its_external_data(tmp_path: Path, cache: Path) -> None:
-    with Server(tmp_path, cache) as server:
+    with Server(tmp_path, cache, until="has no ONNX") as server:
+        assert fetch(server.http, "/v2/health/ready")[0] == 503
         onnx.save(
             scale(2), tmp_path / "m.onnx", save_as_external_data=True, location="m.data", size_threshold=0
         )

@@ -78,7 +78,8 @@ impl Reconciler {
             let serving =
                 self.watches.values().filter(|watch| watch.served.state().version.is_some()).count();
             if serving == self.watches.len() {
-                if !self.server.has_started.swap(true, Ordering::Relaxed) {
+                // A folder that is empty may be the wrong one.
+                if serving > 0 && !self.server.has_started.swap(true, Ordering::Relaxed) {
                     log!("Ready");
                 }
             } else if is_starting && is_settled && serving == 0 {

@@ -46,7 +46,8 @@ async fn route(server: &Arc<Server>, client: IpAddr, head: &Parts, body: &mut In
         Ok(())
     };
     let unknown = || {
-        Code::NotFound.because(format!("there is no route {}; models are under /v2/models", head.uri.path()))
+        let routes = "POST /v2/repository/index lists the models, and /v2/models/NAME has /infer and /ready";
+        Code::NotFound.because(format!("there is no route {}; {routes}", head.uri.path()))
     };
 
     let (name, version, action) = match segments[..] {
@@ -101,8 +102,16 @@ async fn index(server: &Server, body: &mut Incoming) -> Result<Response> {
 }
 
 fn parse<'a, T: Deserialize<'a>>(text: &'a [u8]) -> Result<T> {
-    body::parse(text.len(), || serde_json::from_slice(text))
-        .map_err(|error| Code::Invalid.because(format!("the request's JSON is not valid: {error}")))
+    let explain = |error| {
+        let has = |word: &[u8]| text.windows(word.len()).any(|part| part == word);
+        let hint = if has(b"NaN") || has(b"Infinity") {
+            "; NaN and Infinity need quotes, or binary tensors"
+        } else {
+            ""
+        };
+        Code::Invalid.because(format!("the request's JSON is not valid: {error}{hint}"))
+    };
+    body::parse(text.len(), || serde_json::from_slice(text).map_err(explain))
 }
 
 fn respond(content_type: &'static str, body: Bytes) -> Response {
