@@ -62,6 +62,16 @@ spec:
                   - sha256
                   type: object
                 type: array
+              imagePullSecrets:
+                description: Secrets for the image's registry.
+                items:
+                  properties:
+                    name:
+                      type: string
+                  required:
+                  - name
+                  type: object
+                type: array
               locality:
                 description: Which replicas a client reaches. Without it they are the nearest healthy ones.
                 properties:
@@ -127,6 +137,16 @@ spec:
                 additionalProperties:
                   type: string
                 description: Labels that a pod's node must have.
+                type: object
+              podAnnotations:
+                additionalProperties:
+                  type: string
+                description: More annotations for the pods, likewise.
+                type: object
+              podLabels:
+                additionalProperties:
+                  type: string
+                description: More labels for the pods. The operator's own come first.
                 type: object
               quantization:
                 description: Without it the model stays as it is.
@@ -198,6 +218,9 @@ spec:
               server:
                 description: Options of tensmith-serve.
                 properties:
+                  issueSequenceIds:
+                    description: Unless this is false, the server chooses the id of every sequence.
+                    type: boolean
                   maxRequestBytes:
                     description: The largest request.
                     minimum: 0.0
@@ -218,6 +241,9 @@ spec:
                     minimum: 0.0
                     type: integer
                 type: object
+              serviceAccountName:
+                description: The pods' identity, as in a mesh. Its token is not mounted.
+                type: string
               shapes:
                 additionalProperties:
                   items:
@@ -231,6 +257,23 @@ spec:
                   type: string
                 description: Outputs that a sequence keeps, each with the input that it becomes.
                 type: object
+              tolerations:
+                description: The taints that a pod's node may have.
+                items:
+                  properties:
+                    effect:
+                      type: string
+                    key:
+                      type: string
+                    operator:
+                      type: string
+                    tolerationSeconds:
+                      format: int64
+                      type: integer
+                    value:
+                      type: string
+                  type: object
+                type: array
             required:
             - model
             type: object

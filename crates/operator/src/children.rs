@@ -1,6 +1,6 @@
 //! The objects that a resource stands for. Each has the resource's name.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{ApiResource, GroupVersionKind};
@@ -118,8 +118,17 @@ impl Blueprint<'_> {
     }
 
     fn deployment(&self) -> Value {
+        let spec = &self.resource.spec;
+        let joined = |mut own: Value, theirs: &Option<BTreeMap<String, String>>| {
+            for (key, value) in theirs.iter().flatten() {
+                if own[key].is_null() {
+                    own[key] = json!(value);
+                }
+            }
+            own
+        };
         json!({
-            "replicas": self.resource.spec.replicas,
+            "replicas": spec.replicas,
             "selector": { "matchLabels": self.selected() },
             // A version that never becomes ready then takes no pod of the last one away.
             "strategy": {
@@ -128,8 +137,8 @@ impl Blueprint<'_> {
             },
             "template": {
                 "metadata": {
-                    "labels": self.labels(),
-                    "annotations": { MANIFEST: self.manifest().to_string() },
+                    "labels": joined(self.labels(), &spec.pod_labels),
+                    "annotations": joined(json!({ MANIFEST: self.manifest().to_string() }), &spec.pod_annotations),
                 },
                 "spec": self.pod(),
             },
@@ -140,7 +149,7 @@ impl Blueprint<'_> {
         let Valid { name, spec, .. } = self.resource;
         let quantization = spec.quantization.clone().unwrap_or_default();
         let sums = Map::from_iter(spec.all_files().iter().map(|(_, file)| (place(file), json!(file.sha256))));
-        compact(json!({ "format": 1, "models": [{
+        compact(json!({ "format_version": 1, "models": [{
             "name": name,
             "path": place(&spec.model),
             "sha256": sums,
@@ -193,6 +202,7 @@ impl Blueprint<'_> {
         server["livenessProbe"] = probe("/v2/health/live", 10);
         server["volumeMounts"] = volumes.iter().map(mount).collect();
 
+        let account = spec.service_account_name.as_deref().unwrap_or("default");
         json!({
             "automountServiceAccountToken": false,
             "enableServiceLinks": false,
@@ -203,6 +213,11 @@ impl Blueprint<'_> {
                 "seccompProfile": { "type": "RuntimeDefault" },
             },
             "nodeSelector": spec.node_selector,
+            "tolerations": spec.tolerations,
+            "imagePullSecrets": spec.image_pull_secrets,
+            // The API server would copy the one to the other, from where it could never be removed.
+            "serviceAccountName": account,
+            "serviceAccount": account,
             "topologySpreadConstraints": [{
                 "topologyKey": "topology.kubernetes.io/zone",
                 "maxSkew": 1,
@@ -252,11 +267,11 @@ fn arguments(settings: &Server, timeout: u32) -> Vec<String> {
         format!("--http=0.0.0.0:{HTTP_PORT}"),
         format!("--grpc=0.0.0.0:{GRPC_PORT}"),
         "--cache=/cache".into(),
-        // Behind a sidecar all clients have one address.
-        "--issue-sequence-ids".into(),
         format!("--drain-delay={DRAIN_DELAY}"),
         format!("--timeout={timeout}"),
     ];
+    // Behind a sidecar all clients have one address.
+    arguments.extend(settings.issue_sequence_ids.unwrap_or(true).then(|| "--issue-sequence-ids".into()));
     arguments.extend(settings.threads.map(|threads| format!("--threads={threads}")));
     arguments.extend(settings.queue.map(|queue| format!("--queue={queue}")));
     arguments.extend(settings.max_request_bytes.map(|bytes| format!("--max-request-size={bytes}")));

@@ -64,6 +64,16 @@ pub struct Spec {
     pub resources: Option<Resources>,
     /// Labels that a pod's node must have.
     pub node_selector: Option<BTreeMap<String, String>>,
+    /// The taints that a pod's node may have.
+    pub tolerations: Option<Vec<Toleration>>,
+    /// Secrets for the image's registry.
+    pub image_pull_secrets: Option<Vec<Secret>>,
+    /// The pods' identity, as in a mesh. Its token is not mounted.
+    pub service_account_name: Option<String>,
+    /// More labels for the pods. The operator's own come first.
+    pub pod_labels: Option<BTreeMap<String, String>>,
+    /// More annotations for the pods, likewise.
+    pub pod_annotations: Option<BTreeMap<String, String>>,
     /// Options of tensmith-serve.
     pub server: Option<Server>,
     /// Which replicas a client reaches. Without it they are the nearest healthy ones.
@@ -100,6 +110,18 @@ parts! {
         pub limits: Option<BTreeMap<String, Quantity>>,
     }
 
+    pub struct Toleration {
+        pub key: Option<String>,
+        pub operator: Option<String>,
+        pub value: Option<String>,
+        pub effect: Option<String>,
+        pub toleration_seconds: Option<i64>,
+    }
+
+    pub struct Secret {
+        pub name: String,
+    }
+
     pub struct Server {
         /// Threads that share each inference.
         pub threads: Option<u16>,
@@ -109,6 +131,8 @@ parts! {
         pub max_request_bytes: Option<u32>,
         /// The longest that a request may take.
         pub timeout_seconds: Option<u16>,
+        /// Unless this is false, the server chooses the id of every sequence.
+        pub issue_sequence_ids: Option<bool>,
     }
 
     pub struct Rules {

@@ -123,6 +123,8 @@ def test_a_status_write_causes_no_reconcile(space: Namespace, operator: Operator
     space.patch("services", {"status": {"loadBalancer": {}}}, "m/status")
     roll_out(conditions=[{"type": "Progressing", "status": "False", "reason": "ProgressDeadlineExceeded"}])
     space.condition("Ready", "Stalled")
+    roll_out(conditions=[{"type": "ReplicaFailure", "status": "True", "message": "over the quota"}])
+    wait_for(lambda: "over the quota" in space.condition("Ready", "Stalled")["message"])
     roll_out(readyReplicas=2, availableReplicas=2, conditions=None)
     assert space.condition("Ready", "Serving")["status"] == "True"
     assert space.get("modeldeployments")["status"]["readyReplicas"] == 2
@@ -134,15 +136,35 @@ def test_a_status_write_causes_no_reconcile(space: Namespace, operator: Operator
     assert operator.reconciles() == 2
 
 
+PLACEMENT = {
+    "tolerations": [{"key": "pool", "operator": "Exists"}],
+    "imagePullSecrets": [{"name": "registry"}],
+    "serviceAccountName": "models",
+}
+
+
+def test_pods_take_the_users_settings_but_keep_their_own_labels(space: Namespace, operator: Operator) -> None:
+    labels = {"team": "a", "app.kubernetes.io/instance": "other"}
+    space.create(podLabels=labels, podAnnotations={"note": "b"}, server={"issueSequenceIds": False}, **PLACEMENT)
+    template = space.applied()["deployments"]["spec"]["template"]
+    assert template["spec"] | PLACEMENT == template["spec"]
+    assert [template["metadata"]["labels"][key] for key in labels] == ["a", "m"]
+    assert template["metadata"]["annotations"]["note"] == "b"
+    assert "--issue-sequence-ids" not in template["spec"]["containers"][0]["args"]
+
+
 def test_there_and_back_ends_where_it_began(space: Namespace, operator: Operator) -> None:
-    a = {"model": MODEL, "replicas": 1, "locality": None, "quantization": None, "nodeSelector": None}
     b = {
         "model": {**MODEL, "sha256": "b" * 64},
         "replicas": 4,
         "locality": WEIGHTS,
         "quantization": {"mode": "int8"},
         "nodeSelector": {"kubernetes.io/arch": "amd64"},
+        **PLACEMENT,
+        "podLabels": {"team": "a"},
+        "podAnnotations": {"note": "b"},
     }
+    a = {**dict.fromkeys(b), "model": MODEL, "replicas": 1}
     space.create()
     first = specs(space.applied())
     for waits in [True, False, False, False]:

@@ -12,7 +12,7 @@ mod status;
 mod watch;
 
 use std::collections::HashMap;
-use std::net::SocketAddr;
+use std::net::{AddrParseError, Ipv4Addr, SocketAddr};
 use std::num::NonZeroU16;
 use std::sync::Arc;
 use std::time::Duration;
@@ -47,14 +47,18 @@ pub struct Options {
     /// Reconciles one namespace, in place of all
     #[arg(short, long)]
     namespace: Option<String>,
-    /// Where to serve /metrics, /healthz and /readyz
-    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8080")]
+    /// Where to serve /metrics, /healthz and /readyz: IP:PORT, or a port on loopback
+    #[arg(long, value_name = "ADDRESS", default_value = "8080", value_parser = parse_address)]
     metrics: SocketAddr,
     /// How often to ask whether Istio has been installed or removed
     #[arg(long, value_name = "SECONDS", default_value = "30")]
     istio_poll: NonZeroU16,
     #[command(flatten)]
     cluster: Cluster,
+}
+
+fn parse_address(text: &str) -> Result<SocketAddr, AddrParseError> {
+    text.parse().map(|port: u16| (Ipv4Addr::LOCALHOST, port).into()).or_else(|_| text.parse())
 }
 
 struct Context {

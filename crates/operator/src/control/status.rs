@@ -82,12 +82,19 @@ fn readiness(deployment: Option<&DynamicObject>) -> Finding {
     let wanted = deployment.data["spec"]["replicas"].as_i64().unwrap_or(0);
     let (updated, available) = (count("updatedReplicas"), count("availableReplicas"));
     let progress = format!("of {wanted} replicas, {updated} are up to date and {available} are available");
-    let mut conditions = deployment.data["status"]["conditions"].as_array().into_iter().flatten();
+    let conditions = || deployment.data["status"]["conditions"].as_array().into_iter().flatten();
+    let refusal = conditions().find(|it| it["type"] == "ReplicaFailure" && it["status"] == "True");
     if wanted == 0 {
         (false, "ScaledToZero", "spec.replicas is 0".into())
     } else if updated == wanted && count("replicas") == wanted && available >= wanted {
         (true, "Serving", progress)
-    } else if conditions.any(|condition| condition["reason"] == "ProgressDeadlineExceeded") {
+    } else if let Some(refusal) = refusal {
+        (
+            false,
+            "Stalled",
+            format!("{progress}; {}", refusal["message"].as_str().unwrap_or("pods are refused")),
+        )
+    } else if conditions().any(|condition| condition["reason"] == "ProgressDeadlineExceeded") {
         (false, "Stalled", format!("{progress}; the logs of the new pods say why"))
     } else {
         (false, "RollingOut", progress)
