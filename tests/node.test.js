@@ -99,6 +99,8 @@ test("a wrong input is named, and the instance stays usable", async () => {
   assert.throws(() => model.runSync(ids(1000)), { name: "RangeError", message: /embedding.*1000/ });
   await assert.rejects(model.run(ids(-1001)), { name: "RangeError", message: /embedding/ });
   await assert.rejects(model.run(ids(1), { sliceMs: NaN }), /sliceMs/);
+  await assert.rejects(model.run(ids(1), { rows: good }), /no option "rows"/);
+  assert.throws(() => model.runSync(ids(1), ["rows"]), /no option "0"/);
   assertWorks(model);
 });
 

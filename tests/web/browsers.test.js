@@ -1,8 +1,10 @@
-// The same packages in Chromium and Firefox: in pages, workers and worklets, and as Vite builds them.
+// The same packages in Chromium and Firefox: in pages, workers and worklets, and as bundlers build them.
 
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { EventEmitter, once } from "node:events";
+import { readFileSync, readdirSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { json } from "node:stream/consumers";
 import { after, before, describe, test } from "node:test";
 
@@ -24,6 +26,9 @@ const HEADERS = {
 const servers = {};
 before(async () => {
   execFileSync("vite", ["build", "--base=/dist/", "--logLevel=error"], { cwd: root });
+  const webpack = ["./bundled.js", "--mode=production", "--output-path=packed", "--output-filename=[name].js"];
+  execFileSync("webpack", webpack, { cwd: root });
+  writeFileSync(join(root, "packed/index.html"), '<!doctype html><script src="main.js"></script>');
   for (const [name, headers] of Object.entries(HEADERS)) servers[name] = await serve({ headers, intercept });
 });
 after(() => Object.values(servers).forEach((server) => server.close()));
@@ -83,6 +88,13 @@ for (const [name, open] of Object.entries(BROWSERS)) {
         const { result, fetched } = await visit("lax", task, "/dist");
         assert.deepEqual(result, expected(2));
         assert.deepEqual(fetched(/^(?!.dist|.report|.favicon)/), []);
+      }
+    });
+
+    test("a production build of webpack, under the strict policy", async () => {
+      assert.deepEqual((await visit("isolated", "page", "/packed")).result, expected(2));
+      for (const file of readdirSync(join(root, "packed"))) {
+        assert.ok(!readFileSync(join(root, "packed", file)).includes(root), `${file} names its folder`);
       }
     });
   });

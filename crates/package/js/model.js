@@ -25,6 +25,19 @@ for (const list of [INPUTS, OUTPUTS, STATE]) {
 /** @type {{ accelerate?: (instance: Instance, options: api.LoadOptions) => Promise<Accelerator> }} Set by `--devices`. */
 export const extension = {};
 
+/**
+ * Other libraries take outputs, or their names, in the place of a run's options.
+ * @param {NonNullable<Parameters<api.Model["run"]>[1]>} options
+ */
+function checked(options) {
+  for (const key in options) {
+    if (key !== "into" && key !== "signal" && key !== "sliceMs") {
+      throw new TypeError(`a run has no option "${key}": it takes { into, signal, sliceMs }`);
+    }
+  }
+  return options;
+}
+
 /** @implements {api.Model} */
 export class Model {
   inputs = INPUTS;
@@ -65,7 +78,8 @@ export class Model {
   }
 
   /** @type {api.Model["runSync"]} */
-  runSync(feeds, { into } = {}) {
+  runSync(feeds, options = {}) {
+    const { into } = checked(options);
     const instance = this.#idle("runSync");
     const targets = into ? arrange("output", OUTPUTS, into) : [];
     instance.enter("start", arrangeAll("input", INPUTS, feeds));
@@ -101,7 +115,8 @@ export class Model {
   }
 
   /** @type {api.Model["run"]} */
-  async run(feeds, { into, signal, sliceMs = SLICE_MS } = {}) {
+  async run(feeds, options = {}) {
+    const { into, signal, sliceMs = SLICE_MS } = checked(options);
     if (!(sliceMs >= 0)) throw new TypeError(`sliceMs must be a number from 0 up, not ${sliceMs}`);
     const live = () => (signal?.throwIfAborted(), this.#live);
     live();

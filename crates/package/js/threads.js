@@ -8,7 +8,7 @@
  * @import { Exports } from "./generated.js"
  * @import { Assignment } from "./mailbox.js"
  */
-import { DONE } from "./generated.js";
+import { DONE, VARIANTS } from "./generated.js";
 import {
   ASLEEP,
   IDLE,
@@ -30,9 +30,18 @@ const NAP_MS = 0.05;
 /** @type {FinalizationRegistry<Pool>} For models that are dropped without a call of `dispose`. */
 const abandoned = globalThis.FinalizationRegistry && new FinalizationRegistry((pool) => pool.stop());
 
+/** Where the package lies, if the host tells. webpack would put its own folder in place of a bare `import.meta.url`. */
+function home() {
+  try {
+    return VARIANTS[0].url();
+  } catch {
+    return undefined;
+  }
+}
+
 /** @type {<Name extends "node:os" | "node:worker_threads">(name: Name) => any} */
 const builtin = (name) =>
-  import.meta.url?.startsWith("file:") && globalThis.process?.getBuiltinModule?.(name);
+  home()?.protocol === "file:" && globalThis.process?.getBuiltinModule?.(name);
 
 const canShare = () => typeof SharedArrayBuffer === "function" && globalThis.crossOriginIsolated !== false;
 
@@ -71,7 +80,7 @@ function spawn(settle) {
     return worker.on("message", settle).on("error", (/** @type {Error} */ error) => settle(error.message));
   }
   // A worker must have the page's origin, and may import from another.
-  const isForeign = globalThis.origin && new URL(import.meta.url).origin !== globalThis.origin;
+  const isForeign = globalThis.origin && home()?.origin !== globalThis.origin;
   const script = () => new Blob([`import ${JSON.stringify(url)};`], { type: "text/javascript" });
   const detour = isForeign && URL.createObjectURL(script());
   const worker = detour

@@ -57,7 +57,7 @@ function accept({ module, memory, mailbox, number }, answer) {
 }
 
 const port =
-  import.meta.url.startsWith("file:") &&
+  (globalThis.location?.protocol ?? "file:") === "file:" &&
   globalThis.process?.getBuiltinModule?.("node:worker_threads").parentPort;
 if (port) {
   port.once("message", (data) => accept(data, (fault) => port.postMessage(fault)));
