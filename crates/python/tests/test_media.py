@@ -61,6 +61,11 @@ def test_a_picture_of_any_mode_is_an_input() -> None:
     for picture in [*pictures(), pictures()[0].convert("CMYK")]:
         pixels = np.asarray(picture.convert("RGB"))
         assert np.array_equal(model.run(picture)["y"], model.run(pixels)["y"])
+    grey = np.asarray(pictures()[2])
+    deep = Image.fromarray(grey.astype(np.uint16) * 257)
+    assert np.array_equal(model.run(deep)["y"], model.run(Image.fromarray(grey))["y"])
+    with pytest.raises(tensmith.InvalidError, match="mode F does not say"):
+        model.run(deep.convert("F"))
 
 
 def test_texts_are_samples(tmp_path: Path) -> None:

@@ -104,3 +104,9 @@ def test_a_host_that_cannot_run_is_refused_before_compiling(monkeypatch: pytest.
     for start in tensmith.load, tensmith.InferenceSession:
         with pytest.raises(tensmith.UnsupportedError, match="needs Linux"):
             start("missing.onnx")
+
+
+def test_a_vector_of_one_element_serves_for_a_scalar() -> None:
+    x, y = (models.value(name, "int64") for name in "xy")
+    model = as_model(make_graph([make_node("Neg", ["x"], ["y"])], "model", [x], [y])).SerializeToString()
+    assert tensmith.InferenceSession(model).run(None, {"x": np.array([16000])}) == [-16000]

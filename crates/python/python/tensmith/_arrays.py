@@ -82,7 +82,15 @@ def hand_over(array: Array) -> Given:
 
 def in_colour(value: Any) -> Any:  # noqa: ANN401
     """A picture of Pillow's may be grey, CMYK or indices into a palette, which its array would not say."""
-    return value.convert("RGB") if hasattr(value, "getbands") and value.mode not in ("RGB", "RGBA") else value
+    if not hasattr(value, "getbands") or value.mode in ("RGB", "RGBA"):
+        return value
+    # Pillow's own conversion would clip these.
+    if value.mode.startswith("I;16"):
+        levels = (np.asarray(value, np.uint32) + 128) // 257
+        return np.repeat(levels.astype(np.uint8)[..., None], 3, axis=-1)
+    if value.mode in ("I", "F"):
+        raise ValueError(f"a picture of mode {value.mode} does not say what white is; convert it to RGB")
+    return value.convert("RGB")
 
 
 def as_array(value: Input, tensor: TensorInfo) -> Array:

@@ -11,6 +11,8 @@ from . import _native
 def words(options: Mapping[str, object]) -> Iterator[str]:
     known = {name.replace("-", "_"): (name, values) for name, values in _native.compile_options().items()}
     for keyword, value in options.items():
+        if keyword == "out":
+            raise TypeError("there is no option 'out'; call save(folder) on the package")
         if keyword not in known:
             close = "".join(f"did you mean {it!r}? " for it in get_close_matches(keyword, known, 1))
             raise TypeError(f"there is no option {keyword!r}; {close}The options are {', '.join(known)}")

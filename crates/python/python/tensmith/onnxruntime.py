@@ -9,6 +9,8 @@ from enum import IntEnum
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from . import _metadata, _native
 from ._arrays import TYPE_NAMES, Array, Input, TensorInfo, listed
 from ._compile import AnyPath, check_host, compile, load
@@ -23,8 +25,11 @@ __all__ = [
     "NodeArg",
     "RunOptions",
     "SessionOptions",
+    "disable_telemetry_events",
+    "get_all_providers",
     "get_available_providers",
     "get_device",
+    "preload_dlls",
     "set_default_logger_severity",
 ]
 
@@ -36,6 +41,17 @@ _Providers: TypeAlias = Sequence[str | tuple[str, Mapping[Any, Any]]]
 
 def get_available_providers() -> list[str]:
     return [_PROVIDER]
+
+
+get_all_providers = get_available_providers
+
+
+def disable_telemetry_events() -> None:
+    """Has no effect, since there are none."""
+
+
+def preload_dlls(*arguments: object, **options: object) -> None:
+    """Has no effect, since a compiled model needs no library."""
 
 
 def get_device() -> str:
@@ -172,6 +188,7 @@ class InferenceSession:
             if package.manifest["source"]["format"].startswith("ONNX"):
                 self._metadata = _metadata.read(source)
         self._positions = {output.name: at for at, output in enumerate(self._model.outputs)}
+        self._scalars = [tensor.name for tensor in self._model.inputs if not tensor.shape]
 
     def run(
         self,
@@ -185,6 +202,10 @@ class InferenceSession:
                 raise InvalidError(
                     f"the model has no output {name!r}; it gives {listed(self._model.outputs)}"
                 )
+        # onnxruntime takes a vector of one element for a scalar.
+        for name in self._scalars:
+            if isinstance(value := input_feed.get(name), np.ndarray) and value.shape == (1,):
+                input_feed = {**input_feed, name: value.reshape(())}
         if run_options is not None:
             run_options._check()
         outputs = self._model._run(input_feed, None if run_options is None else run_options._check)
