@@ -1,5 +1,7 @@
 //! What each op can run on, at which precision, and at what cost.
 
+use std::collections::BTreeSet;
+
 use tensmith_ir::{Error, Graph, Node, NodeId, Op, Result, Uses, Value};
 
 use crate::profile::nanoseconds;
@@ -89,7 +91,12 @@ impl<'a> Marks<'a> {
             |pin: &Pin| graph.nodes().any(|(id, node)| this.op(id).is_some() && pin.covers(node));
         match options.pins.iter().find(|pin| !covers_any(pin)) {
             Some(pin) => {
-                Err(Error::invalid(format!("{pin} matches no op; `inspect --html` lists their names")))
+                let placed = graph.nodes().filter(|&(id, _)| this.op(id).is_some());
+                let kinds =
+                    Vec::from_iter(BTreeSet::from_iter(placed.map(|(_, node)| kind(&node.op)))).join(", ");
+                Err(Error::invalid(format!(
+                    "{pin} matches no op; their kinds are {kinds}, and `inspect --html` lists their names"
+                )))
             }
             None => Ok(this),
         }

@@ -33,10 +33,11 @@ impl fmt::Display for Pin {
 }
 
 impl Pin {
-    /// Whether the pattern is the op's kind, or the name of a node of the model that it came from.
+    /// Whether the pattern is the op's kind in letters of either case, or the name of a node of the model that it came from.
     pub(crate) fn covers(&self, node: &Node) -> bool {
-        let names = node.location.names().iter().map(|name| &**name);
-        names.chain([kind(&node.op)]).any(|name| matches(&self.pattern, name))
+        node.location.names().iter().any(|name| matches(&self.pattern, name))
+            || self.pattern.eq_ignore_ascii_case(kind(&node.op))
+            || matches(&self.pattern, kind(&node.op))
     }
 }
 

@@ -162,7 +162,8 @@ fn a_later_pin_overrides_and_an_impossible_one_is_explained() {
     for (pin, message) in [
         ("f*=webgpu", "node \"find\": --place 'f*=webgpu' is impossible for this nonzero: it is serial"),
         ("find=host", "only --host-op leaves an op to the application"),
-        ("lose=cpu", "--place 'lose=cpu' matches no op"),
+        ("lose=cpu", "--place 'lose=cpu' matches no op; their kinds are nonzero, and"),
+        ("NonZero=webgpu", "is impossible for this nonzero"),
     ] {
         let error = place(&graph, &pinned(&[pin]), &capability).err().unwrap().to_string();
         assert!(error.contains(message), "{error}");

@@ -120,8 +120,10 @@ fn bad_options_and_models_are_refused() {
     assert_fails(compile("missing.onnx", &options), ErrorKind::Invalid, "cannot read missing.onnx");
     options.name = Some("../model".into());
     assert_fails(compile(FILE, &options), ErrorKind::Invalid, "a name is a letter");
-    let wasm = package(|options| options.target = Target::Wasm);
-    assert_fails(wasm.load(&LoadOptions::default()), ErrorKind::Invalid, "no native code");
+    for target in [Target::Wasm, Target::C] {
+        let package = package(|options| options.target = target);
+        assert_fails(package.load(&LoadOptions::default()), ErrorKind::Invalid, "no native code");
+    }
 }
 
 #[test]

@@ -78,6 +78,9 @@ pub fn execute(arguments: &Arguments) -> Result<String> {
         return crate::devices::write_profile(path, &super::notice).map(|()| String::new());
     }
     let (manifest, mut session) = arguments.model.open(&arguments.processor)?;
+    if manifest.placement.is_some() {
+        super::notice("This times the package's code for the CPU. Its GPU can be timed only in a browser.");
+    }
     let numpy::Call { inputs, state } = inputs::read(&arguments.input, &manifest.inputs, &manifest.state)?;
     state
         .map_or(Ok(()), |state| session.restore(state))

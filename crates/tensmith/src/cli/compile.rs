@@ -18,7 +18,7 @@ use crate::targets::combinations::require;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// An ONNX or TFLite file
+    /// An ONNX, TFLite or GraphDef file, or a SavedModel's folder
     model: PathBuf,
     /// The package's folder; an earlier package there is replaced
     #[arg(short, long = "out", value_name = "DIR")]

@@ -23,10 +23,8 @@ pub const COMPILE: &str = examples! {
     "tensmith compile model.onnx -o out --target x86-64 --dim batch=1"
     "Eight bits, tuned on a folder of typical inputs"
     "tensmith compile model.onnx -o out --quantize int8 --calibrate samples"
-    "A package that takes pictures of any size, tuned on a folder of photos"
-    "tensmith compile model.onnx -o out --image input --resize crop --quantize int8 --calibrate photos"
-    "A classifier that takes the pixels of any picture, tuned on a folder of photos"
-    "tensmith compile model.onnx -o out --image input --resize crop --quantize int8 --calibrate photos"
+    "A classifier of torchvision's that takes the pixels of any picture"
+    "tensmith compile model.onnx -o out --image input --resize crop=256 --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225"
     "A language model with four-bit weights, which keeps its own cache"
     "tensmith compile decoder.onnx -o out --quantize int4-weights --state 'present.*=past_key_values.*'"
 };

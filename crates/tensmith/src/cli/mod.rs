@@ -21,6 +21,7 @@ use std::process::ExitCode;
 use std::{env, panic, thread};
 
 use clap::Parser;
+use clap::error::ErrorKind;
 use tensmith_package::Signals;
 
 use crate::STACK_BYTES;
@@ -59,10 +60,16 @@ pub fn main() -> ExitCode {
 
 /// Gives the exit status. The first argument is the program's name.
 pub fn main_with(arguments: impl IntoIterator<Item = OsString>) -> u8 {
-    let command = match Command::try_parse_from(arguments) {
+    let arguments = Vec::from_iter(arguments);
+    let command = match Command::try_parse_from(&arguments) {
         Ok(command) => command,
         Err(message) => {
             let _ = message.print();
+            let lacks_out = message.kind() == ErrorKind::MissingRequiredArgument
+                && message.to_string().contains("--out ");
+            if lacks_out && arguments.iter().any(|word| word.as_encoded_bytes().starts_with(b"--output")) {
+                notice("Note that --output names a tensor of the model. Where to write is -o, or --out.");
+            }
             return if message.use_stderr() { Status::Usage as u8 } else { 0 };
         }
     };

@@ -19,8 +19,8 @@ pub struct Pictures {
     /// The order of the model's channels [default: rgb]
     #[arg(long, value_parser = one_of(&[ChannelOrder::Rgb, ChannelOrder::Bgr], order_name), requires = "images")]
     channels: Option<ChannelOrder>,
-    /// The model gets (pixel - MEAN) / STD; one number, or one for each of its channels [default: 0]
-    #[arg(long, value_delimiter = ',', value_parser = parse_number, requires = "images")]
+    /// The model gets (pixel - MEAN) / STD; one number, or one for each channel [default: 0, but an input of integers takes plain bytes]
+    #[arg(long, allow_hyphen_values = true, value_delimiter = ',', value_parser = parse_number, requires = "images")]
     mean: Vec<f32>,
     /// One number, or one for each of the model's channels [default: 1]
     #[arg(long, value_delimiter = ',', value_parser = parse_number, requires = "images")]

@@ -89,6 +89,9 @@ fn encode(results: Vec<Tensor>, manifest: &Manifest, path: &Path) -> Result<Vec<
     let names = manifest.outputs.iter().map(|output| output.name.clone());
     let mut results: Vec<_> = names.zip(results).collect();
     if !has_extension(path, "npy") {
+        if path.extension().is_some() && !has_extension(path, "npz") {
+            notice(&format!("{} gets numpy's .npz format, whatever its name.", path.display()));
+        }
         return npz::encode(&results);
     }
     // Where a picture lies is no output of the model's own.

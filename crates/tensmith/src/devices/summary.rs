@@ -50,10 +50,17 @@ pub fn headline(report: &Report) -> String {
         "It takes floats for {}, unlike the CPU; --keep-quantized forbids that.\n",
         counted(in_float, "quantized op")
     );
+    let [split, alone] = times(report);
+    let slower = format!(
+        "By estimate that is slower than the CPU alone: {} against {}.\n",
+        milliseconds(split),
+        milliseconds(alone)
+    );
     format!(
-        "The GPU has {} of the multiply-adds, in {}.\n{}",
+        "The GPU has {} of the multiply-adds, in {}.\n{}{}",
         gpu_share(report),
         counted(on_gpu().count(), "cluster"),
+        if split > alone { &slower } else { "" },
         if in_float > 0 { &floats } else { "" },
     )
 }

@@ -49,7 +49,7 @@ fn layers(report: &Report) -> String {
 
 fn errors(report: &Report) -> String {
     if report.outputs.is_empty() {
-        return "Error: not measured, since there are no samples\n".into();
+        return "Signal to noise: not measured, since there are no samples\n".into();
     }
     let mut outputs: Vec<_> =
         report.outputs.iter().map(|(name, deviation)| (name, deviation.sqnr())).collect();

@@ -108,6 +108,7 @@ impl Lines {
                 Failure::refused("a tokenizer needs exactly one input with `ids` or `token` in its name");
             return Err(failure.with_hint("give the samples as .npz files"));
         }
+        let tokenizer = &if tokenizer.is_dir() { tokenizer.join("tokenizer.json") } else { tokenizer.into() };
         let (text, settings) = (files::read(file)?, files::read(tokenizer)?);
         let length = inputs.iter().find_map(|input| input.length);
         Ok(Self {

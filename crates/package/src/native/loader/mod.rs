@@ -152,7 +152,7 @@ impl Drop for Model {
 
 fn library(manifest: &Manifest) -> Result<&Library> {
     let target = manifest.target.name();
-    let library = manifest.library.as_ref().ok_or_else(|| {
+    let library = manifest.library.as_ref().filter(|_| manifest.target.is_native()).ok_or_else(|| {
         Error::invalid(format!("a package for {target} has no native code; compile for native or x86-64"))
     })?;
     // The C API, which chooses the variant, is itself code for one architecture and one system.
