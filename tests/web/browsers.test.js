@@ -26,9 +26,14 @@ const HEADERS = {
 const servers = {};
 before(async () => {
   execFileSync("vite", ["build", "--base=/dist/", "--logLevel=error"], { cwd: root });
-  const webpack = ["./bundled.js", "--mode=production", "--output-path=packed", "--output-filename=[name].js"];
+  const webpack = [
+    "./bundled.js",
+    "--mode=production",
+    "--output-path=packed",
+    "--output-filename=[name].js",
+  ];
   execFileSync("webpack", webpack, { cwd: root });
-  writeFileSync(join(root, "packed/index.html"), '<!doctype html><script src="main.js"></script>');
+  writeFileSync(join(root, "packed/index.html"), '<meta charset="utf-8"><script src="main.js"></script>');
   for (const [name, headers] of Object.entries(HEADERS)) servers[name] = await serve({ headers, intercept });
 });
 after(() => Object.values(servers).forEach((server) => server.close()));

@@ -145,7 +145,9 @@ PLACEMENT = {
 
 def test_pods_take_the_users_settings_but_keep_their_own_labels(space: Namespace, operator: Operator) -> None:
     labels = {"team": "a", "app.kubernetes.io/instance": "other"}
-    space.create(podLabels=labels, podAnnotations={"note": "b"}, server={"issueSequenceIds": False}, **PLACEMENT)
+    space.create(
+        podLabels=labels, podAnnotations={"note": "b"}, server={"issueSequenceIds": False}, **PLACEMENT
+    )
     template = space.applied()["deployments"]["spec"]["template"]
     assert template["spec"] | PLACEMENT == template["spec"]
     assert [template["metadata"]["labels"][key] for key in labels] == ["a", "m"]

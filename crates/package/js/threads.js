@@ -40,8 +40,7 @@ function home() {
 }
 
 /** @type {<Name extends "node:os" | "node:worker_threads">(name: Name) => any} */
-const builtin = (name) =>
-  home()?.protocol === "file:" && globalThis.process?.getBuiltinModule?.(name);
+const builtin = (name) => home()?.protocol === "file:" && globalThis.process?.getBuiltinModule?.(name);
 
 const canShare = () => typeof SharedArrayBuffer === "function" && globalThis.crossOriginIsolated !== false;
 

@@ -17,7 +17,7 @@ def command_line_gives(folder: Path, line: str) -> dict[str, bytes]:
     return files_in(folder / "expected")
 
 
-def python_gives(folder: Path, **options: Any) -> dict[str, bytes]:  # noqa: ANN401
+def python_gives(folder: Path, **options: Any) -> dict[str, bytes]:
     tensmith.compile(DIGITS, **options).save(folder / "found")
     return files_in(folder / "found")
 

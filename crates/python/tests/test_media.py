@@ -16,7 +16,7 @@ from wheel_support import COMMAND, as_bytes, files_in, output_of
 RANDOM = np.random.default_rng(0)
 
 
-def assert_same_packages(folder: Path, line: str, **options: Any) -> None:  # noqa: ANN401
+def assert_same_packages(folder: Path, line: str, **options: Any) -> None:
     output_of(COMMAND, "compile", "model.onnx", "-o", "expected", *line.split(), cwd=folder)
     tensmith.compile(folder / "model.onnx", target="wasm", **options).save(folder / "found")
     assert files_in(folder / "found") == files_in(folder / "expected")

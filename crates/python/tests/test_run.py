@@ -58,7 +58,7 @@ def counter() -> bytes:
     return as_bytes(make_graph(nodes, "model", inputs, outputs))
 
 
-def unaligned(array: Any) -> Any:  # noqa: ANN401
+def unaligned(array: Any) -> Any:
     return np.frombuffer(b"." + array.tobytes(), array.dtype, offset=1).reshape(array.shape)
 
 
@@ -132,7 +132,7 @@ def test_plain_numbers_take_the_inputs_type() -> None:
         ("object", [1, 2], "must hold strings"),
     ],
 )
-def test_a_wrong_input_is_refused(dtype: str, given: Any, words: str) -> None:  # noqa: ANN401
+def test_a_wrong_input_is_refused(dtype: str, given: Any, words: str) -> None:
     model = identity(dtype, 2)
     with pytest.raises(tensmith.InvalidError, match=words):
         model.run(given)

@@ -17,7 +17,7 @@ from wheel_support import DIGITS, IMAGES, LABELS, as_bytes, as_model
 METADATA = "producer_name graph_name domain description graph_description version custom_metadata_map"
 
 
-def described(session: Any) -> list[object]:  # noqa: ANN401
+def described(session: Any) -> list[object]:
     arguments = [*session.get_inputs(), *session.get_outputs(), *session.get_overridable_initializers()]
     return [
         [(it.name, it.type, it.shape) for it in arguments],

@@ -59,7 +59,7 @@ class Client:
             inputs[-1].set_data_from_numpy(array, **how)
         return inputs
 
-    def infer(self, model: str, arrays: Arrays, **options: object) -> Any:  # noqa: ANN401
+    def infer(self, model: str, arrays: Arrays, **options: object) -> Any:
         return self.triton.infer(model, self.inputs(arrays), **options)
 
     def count(self, step: float, rounds: int = 0, **options: object) -> float:
