@@ -23,12 +23,29 @@ pub fn choose_layout(graph: &Graph) -> Result<Graph> {
             && graph.producer(node.inputs[0]).is_none()
             && uses.is_yielded(node.output())
     };
+    // Rows that are read as such would have to be turned back, where another operand has them already.
+    let keeps_rows = |rewriter: &Rewriter<'_>, node: &Node, inputs: &[Value], order: &[usize]| {
+        let reads_rows = |&reader: &NodeId| {
+            matches!(graph[reader].op, Op::LayerNorm { .. } | Op::RmsNorm { .. } | Op::MatMul)
+                && graph[reader].inputs[0] == node.output()
+        };
+        let has_rows = |(&old, &new): (&Value, &Value)| {
+            graph.shape(old) == graph.shape(node.output())
+                && rewriter.as_constant(new).is_none()
+                && transposed(rewriter, new).is_none()
+        };
+        node.op.is_elementwise()
+            && order.last() != Some(&(order.len() - 1))
+            && uses.readers(node.output()).iter().any(reads_rows)
+            && node.inputs.iter().zip(inputs).any(has_rows)
+    };
     transform(graph, &mut |rewriter: &mut Rewriter<'_>, id: NodeId| {
         let node = &graph[id];
         let (op, inputs) = (rewriter.map_op(&node.op), rewriter.get_all(&node.inputs)?);
         let result = if let Op::Reshape { shape } = &op {
             reshape(rewriter, inputs[0], shape)?
         } else if let Some(order) = stored_order(rewriter, node, &inputs).filter(|_| !is_cache(node))
+            && !keeps_rows(rewriter, node, &inputs, &order)
             && let Some((op, images)) = reordered(rewriter, op, &inputs, &order)
         {
             apply(rewriter, op, inputs, images, &order)?
