@@ -3,11 +3,14 @@
 use tensmith_ir::DType;
 use tensmith_kernel::{Binary, Type, Unary, Val, math};
 
-use super::chunk::{Chunk, Width};
+use super::chunk::{Chunk, Lanes, Width};
 use super::epilogue::Applier;
 use crate::planner::Planner;
 use crate::step::{Blocks, ITEM_ELEMENTS, StepBuilder};
 use crate::view::View;
+
+/// Beside the work on so many elements, one stall does not count.
+const LONG_ROW: i64 = 512;
 
 /// A row of `f32`.
 #[derive(Clone, Copy)]
@@ -46,22 +49,37 @@ impl<'e> Row<'e> {
         (root.like(1) / root).splat()
     }
 
-    /// The largest of `scores(row)`, which are written to `to` unless they are the row itself. It may skip a NaN.
-    pub fn largest(self, from: Val<'e>, to: Val<'e>, scores: &Applier<'e>) -> Val<'e> {
-        self.fold(Binary::Max, |chunk| {
-            let score = scores.apply(chunk.load(from), chunk.offset, chunk.lanes);
-            if !scores.is_identity() {
-                chunk.store(to, score);
+    /// Replaces the row by `scores(row)`, and gives the largest. It may skip a NaN. The row has room for its last vector,
+    /// which is filled up with -∞, so that later passes need no masks: a masked store delays the load that follows it.
+    pub fn largest_of_padded(self, address: Val<'e>, scores: &Applier<'e>) -> Val<'e> {
+        let lanes = address.emitter().machine().lanes;
+        self.fold(Binary::Max, |Chunk { offset, lanes: used }| {
+            let score = scores.apply(used.load(address, offset), offset, used);
+            let is_whole = matches!(used, Lanes::Vector(count) if count.constant() == Some(lanes as i64));
+            if !(is_whole && scores.is_identity()) {
+                address.store(offset, used.or_else(score, f64::NEG_INFINITY));
             }
             score
         })
     }
 
-    /// Writes `weights(softmax(scores(row)))`. The two addresses may be the same. A NaN reaches every element
-    /// through the sum.
-    pub fn softmax(self, from: Val<'e>, to: Val<'e>, scores: &Applier<'e>, weights: &Applier<'e>) {
-        let largest = self.largest(from, to, scores);
-        let (from, largest) = (if scores.is_identity() { from } else { to }, largest.splat());
+    /// The row up to the end of its last vector.
+    pub fn padded(self) -> Self {
+        let lanes = self.length.emitter().machine().lanes as i64;
+        let length =
+            if self.width == Width::Whole { self.length } else { (self.length + (lanes - 1)) & -lanes };
+        Self { length, width: Width::Whole }
+    }
+
+    /// Replaces a row that has room for its last vector by `weights(softmax(scores(row)))`.
+    pub fn softmax_of_padded(self, address: Val<'e>, scores: &Applier<'e>, weights: &Applier<'e>) {
+        let largest = self.largest_of_padded(address, scores);
+        self.padded().softmax(address, address, largest, weights);
+    }
+
+    /// Writes `weights(softmax(row))`. The two addresses may be the same. A NaN reaches every element through the sum.
+    fn softmax(self, from: Val<'e>, to: Val<'e>, largest: Val<'e>, weights: &Applier<'e>) {
+        let largest = largest.splat();
         let total = self.fold(Binary::Add, |chunk| {
             let power = math::exp_non_positive(chunk.load(from) - largest);
             chunk.store(to, power);
@@ -86,7 +104,10 @@ impl Planner {
         let result = self.buffer(DType::F32, &matrix.shape);
         let (length, width) = (view.columns(), Width::vectors(&self.machine(), view.columns()));
         let blocks = Blocks::within(&(&matrix.shape[0] * length.minimum(1)), ITEM_ELEMENTS, length, 1);
-        self.step_in_place(name, Some((&result, std::slice::from_ref(&matrix))), |step| {
+        // A masked store delays any load that its whole vector would overlap, as that of the next row does.
+        let may_share =
+            width == Width::Whole || !self.machine().masked_memory || length.range().min > LONG_ROW;
+        self.step_in_place(name, may_share.then_some((&result, std::slice::from_ref(&matrix))), |step| {
             let (_, [block]) = step.split(&[], [&blocks], length * 32);
             step.f.for_range(block.start, block.start + block.length, 1, |row| {
                 let [from, to] = [&matrix, &result]
@@ -100,7 +121,7 @@ impl Planner {
     pub fn softmax(&mut self, view: &View, axis: usize) -> View {
         let last = view.rank() - 1;
         let result = self.for_each_row("softmax", &view.swapped(axis, last), |_, row, from, to| {
-            row.softmax(from, to, &Applier::identity(), &Applier::identity());
+            row.softmax(from, to, row.fold(Binary::Max, |chunk| chunk.load(from)), &Applier::identity());
         });
         result.swapped(axis, last)
     }

@@ -81,7 +81,7 @@ impl Planner {
             let weights = Applier::new(step, weights, DType::F32, Vec::new());
             f.for_each(block.length, |head| {
                 let address = scratch.moved(head, 0).address;
-                Row { length, width: row_width }.softmax(address, address, &scores.moved(head, 0), &weights);
+                Row { length, width: row_width }.softmax_of_padded(address, &scores.moved(head, 0), &weights);
                 f.fill(result.moved(head, 0).address, 0, 4 * width);
             });
 

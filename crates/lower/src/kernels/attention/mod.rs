@@ -180,7 +180,7 @@ impl Planner {
                 let (scores, row) = (scores(), Row { length: step.size(length), width });
                 f.for_each(block.length, |query| {
                     let address = scratch.moved(query, 0).address;
-                    row.softmax(address, address, &scores.moved(query, 0), &weights);
+                    row.softmax_of_padded(address, &scores.moved(query, 0), &weights);
                 });
                 multiply(scratch, &values, start(3), Sink::plain(cursor(0)), &values.columns);
             }

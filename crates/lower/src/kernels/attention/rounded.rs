@@ -100,7 +100,7 @@ pub fn round_rows<'e>(from: Cursor<'e>, count: Val<'e>, words: Val<'e>, to: Curs
 
 /// Turns rows of products into the words of their softmax, in place.
 pub struct Softmax<'e> {
-    /// Each has room for one more element.
+    /// Each has room for its last vector.
     pub rows: Cursor<'e>,
     pub count: Val<'e>,
     pub row: Row<'e>,
@@ -117,19 +117,17 @@ impl<'e> Softmax<'e> {
             f.for_each(count, |number| body(number, rows.moved(number, 0).address));
         };
         each_row(&|number, address| {
-            spare.store(number * 4, row.largest(address, address, &scores.moved(number, 0)))
+            spare.store(number * 4, row.largest_of_padded(address, &scores.moved(number, 0)))
         });
         each_row(&|number, address| {
             let largest = spare.load_splat(number * 4);
             let [total, squares] = [(); 2].map(|()| f.var(largest.like(0)));
-            row.for_each(|chunk| {
+            row.padded().for_each(|chunk| {
                 let power = math::exp_non_positive(chunk.load(address) - largest);
                 chunk.store(address, power);
-                let power = chunk.lanes.or_else(power, 0);
                 total.set(total.get() + power);
                 squares.set(power.mul_add(power, squares.get()));
             });
-            address.store(row.length * 4, f.constant(Type::F32, 0));
             scales.store(number * 4, total.get().across(Binary::Add));
             spare.store(number * 4, squares.get().across(Binary::Add));
         });
