@@ -292,6 +292,10 @@ pub enum Op {
     Extract(u8),
     /// `insert(vector, scalar)` replaces one lane.
     Insert(u8),
+    /// The lanes of the lower or upper halves of two `VecF32`, taken in turn. Their bits do not change.
+    Interleave {
+        upper: bool,
+    },
     /// Combines the lanes of a `VecF32` by `Add`, `Mul`, `Min` or `Max`: the lower half with the upper, and so on.
     Across(Binary),
     /// Whether any lane of a `Mask` is set.

@@ -224,6 +224,7 @@ impl Verifier<'_> {
             | (Op::Dot(Dot::Bytes | Dot::SignedBytes), [VecI32, VecI32, VecI32], Some(VecI32))
             | (Op::Dot(Dot::Halves | Dot::Pairs) | Op::AddHalves, [VecI32, VecI32], Some(VecI32))
             | (Op::Dot(Dot::Bf16), [VecF32, VecF32, VecF32], Some(VecF32))
+            | (Op::Interleave { .. }, [VecF32, VecF32], Some(VecF32))
             | (Op::WidenPair { .. }, [VecI32], Some(VecI32))
             | (Op::Prefetch | Op::Import(Import::Release), [Index], None)
             | (Op::Copy, [Index, Index, Index], None)

@@ -87,6 +87,8 @@ forms! {
     Addp: 0x4ea0_bc00 "addp <Vd>.4s, <Vn>.4s, <Vm>.4s";
     AddpHalves: 0x4e60_bc00 "addp <Vd>.8h, <Vn>.8h, <Vm>.8h";
     AddHalves: 0x4e60_8400 "add <Vd>.8h, <Vn>.8h, <Vm>.8h";
+    Zip1: 0x4e80_3800 "zip1 <Vd>.4s, <Vn>.4s, <Vm>.4s";
+    Zip2: 0x4e80_7800 "zip2 <Vd>.4s, <Vn>.4s, <Vm>.4s";
     UpperBytes: 0x4f18_0400 "sshr <Vd>.8h, <Vn>.8h, #8";
     Sxtl: 0x0f10_a400 "sxtl <Vd>.4s, <Vn>.4h";
     Uxtl: 0x2f10_a400 "uxtl <Vd>.4s, <Vn>.4h";

@@ -84,6 +84,7 @@ impl Expressions<'_> {
             (Op::Splat, _) => typed("splat", to),
             (&Op::Extract(lane), _) => with("extract", lane),
             (&Op::Insert(lane), _) => with("insert", lane),
+            (&Op::Interleave { upper }, _) => with("interleave", upper.into()),
             (&Op::Across(op), _) => typed(&format!("across_{}", binary_name(op)), from),
             (Op::Any, _) => typed("any", from),
             (&Op::Load { access, offset }, _) => self.access("load", access, offset, to, operands),

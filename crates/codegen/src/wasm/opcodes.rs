@@ -164,6 +164,11 @@ pub fn widen_pair(upper: bool, sign: Sign) -> Vec<Instruction> {
     }
 }
 
+pub fn interleave(upper: bool) -> Instruction {
+    let source = |byte: u8| byte / 4 % 2 * 16 + 8 * u8::from(upper) + byte / 8 * 4 + byte % 4;
+    I8x16Shuffle(std::array::from_fn(|byte| source(byte as u8)))
+}
+
 /// It promises no alignment, which costs nothing on the processors that matter.
 pub fn memory(offset: u32) -> MemArg {
     MemArg { offset: offset.into(), align: 0, target: MemArgTarget::Memory(0), ordering: None }

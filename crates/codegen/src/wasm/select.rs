@@ -94,6 +94,9 @@ impl Selector<'_> {
             (&Op::WidenPair { upper, sign }, &[a]) => {
                 return self.compute(ty, &[a], opcodes::widen_pair(upper, sign));
             }
+            (&Op::Interleave { upper }, &[a, b]) => {
+                return self.compute(ty, &[a, b], [opcodes::interleave(upper)]);
+            }
             (Op::Select, &[condition, a, b]) if from == Type::Mask => return self.blend(ty, condition, a, b),
             (Op::Select, &[condition, a, b]) => return self.compute(ty, &[a, b, condition], [Select]),
             (&Op::Across(op), &[a]) => return self.across(op, a),

@@ -35,6 +35,7 @@ fn pure_ops(lanes: usize) -> Vec<(Op, usize)> {
     ops.extend((0..lanes as u8).flat_map(|lane| [(Op::Extract(lane), 1), (Op::Insert(lane), 2)]));
     ops.extend([(Op::Dot(Dot::Bytes), 3), (Op::Dot(Dot::Halves), 2)]);
     ops.extend([(Op::Dot(Dot::Pairs), 2), (Op::AddHalves, 2)]);
+    ops.extend([false, true].map(|upper| (Op::Interleave { upper }, 2)));
     for sign in [Sign::Signed, Sign::Unsigned] {
         ops.extend([false, true].map(|upper| (Op::WidenPair { upper, sign }, 1)));
     }
@@ -154,7 +155,7 @@ fn records(types: &[Type]) -> Vec<u8> {
 pub fn every_op_at_every_type(target: &dyn Target) {
     let (machine, signatures) = (target.machine(), signatures(target));
     let expected = if target.has(Type::VecF32) {
-        220 + 4 * machine.lanes + usize::from(machine.bf16_dot) + usize::from(machine.has_pair_dot())
+        222 + 4 * machine.lanes + usize::from(machine.bf16_dot) + usize::from(machine.has_pair_dot())
     } else {
         88
     };

@@ -257,6 +257,12 @@ impl<'e> Val<'e> {
         self.emitter.compute(Op::Insert(lane as u8), &[self, value], self.ty())
     }
 
+    /// The lanes of this and of another vector in turn: first those of their lower halves, and then the upper.
+    pub fn interleave(self, other: Self) -> [Self; 2] {
+        [false, true]
+            .map(|upper| self.emitter.compute(Op::Interleave { upper }, &[self, other], Type::VecF32))
+    }
+
     /// Combines a vector's lanes into a scalar.
     pub fn across(self, op: Binary) -> Self {
         self.emitter.compute(Op::Across(op), &[self], self.ty().lane())

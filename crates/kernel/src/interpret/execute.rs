@@ -180,6 +180,10 @@ impl Processor {
             (&Op::Insert(chosen), &[a, b]) => {
                 self.each_lane(result, |r, lane| at(r, if lane == chosen.into() { b } else { a }, lane));
             }
+            (&Op::Interleave { upper }, &[a, b]) => {
+                let first = usize::from(upper) * result.lanes / 2;
+                self.each_lane(result, |r, lane| at(r, [a, b][lane % 2], first + lane / 2));
+            }
             (&Op::Across(op), &[a]) => self.set(result, across(op, &self.registers[a.first..][..a.lanes])),
             (Op::Any, &[a]) => self.set(result, self.registers[a.first..][..a.lanes].contains(&1).into()),
             (&Op::Data(position), _) => self.set(result, (self.data + u64::from(position)) as i64),

@@ -52,7 +52,7 @@ const ACCESSES: [(&str, Access); 11] = [
     (".partial.u16", Access::PartialHalf(Sign::Unsigned)),
 ];
 
-const PLAIN_OPS: [(&str, Op); 46] = [
+const PLAIN_OPS: [(&str, Op); 48] = [
     ("neg", Op::Unary(Unary::Neg)),
     ("abs", Op::Unary(Unary::Abs)),
     ("sqrt", Op::Unary(Unary::Sqrt)),
@@ -76,6 +76,8 @@ const PLAIN_OPS: [(&str, Op); 46] = [
     ("widen_lower_unsigned", Op::WidenPair { upper: false, sign: Sign::Unsigned }),
     ("widen_upper", Op::WidenPair { upper: true, sign: Sign::Signed }),
     ("widen_upper_unsigned", Op::WidenPair { upper: true, sign: Sign::Unsigned }),
+    ("interleave_lower", Op::Interleave { upper: false }),
+    ("interleave_upper", Op::Interleave { upper: true }),
     ("select", Op::Select),
     ("convert", Op::Convert(Sign::Signed)),
     ("convert_unsigned", Op::Convert(Sign::Unsigned)),

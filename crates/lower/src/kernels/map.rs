@@ -6,6 +6,7 @@ use tensmith_kernel::{Type, Val};
 use super::chunk::{Chunk, Width};
 use super::element;
 use super::formula::{self, Leaf};
+use super::transpose::Transposition;
 use crate::planner::Planner;
 use crate::step::{Blocks, ITEM_ELEMENTS, StepBuilder, lengths};
 use crate::view::{Axis, View, collapse};
@@ -114,7 +115,17 @@ fn strides<'e>(step: &StepBuilder<'e>, axis: &Axis) -> Vec<Val<'e>> {
 impl Planner {
     pub fn map(&mut self, formula: &Formula, operands: &[View], ty: &TensorType) -> View {
         let result = self.buffer(ty.dtype, &ty.shape);
-        self.map_into("map", formula, operands, &result);
+        let dtypes: Vec<DType> = operands.iter().map(|operand| operand.dtype).collect();
+        // Turning an operand first costs less than computing the formula an element at a time.
+        let turned = |operand: &View| {
+            let dense = View { strides: operand.dense_strides(), ..operand.clone() };
+            let is_worth_it = operand.shape == ty.shape
+                && Transposition::of(operand, &dense).is_some()
+                && formula::is_vectorizable(formula, &dtypes);
+            if is_worth_it { self.copy(operand) } else { operand.clone() }
+        };
+        let operands: Vec<View> = operands.iter().map(turned).collect();
+        self.map_into("map", formula, &operands, &result);
         result
     }
 

@@ -27,6 +27,7 @@ mod scan;
 mod sort;
 mod suppress;
 mod tile;
+mod transpose;
 mod widen;
 mod winograd;
 mod words;

@@ -4,6 +4,7 @@ use tensmith_ir::{DType, Dim, Expr, Formula, Scalar, Span, Type as TensorType};
 use tensmith_kernel::Type;
 
 use super::element;
+use super::transpose::Transposition;
 use crate::planner::Planner;
 use crate::step::{Blocks, ITEM_ELEMENTS};
 use crate::view::View;
@@ -24,6 +25,10 @@ impl Planner {
     }
 
     pub fn copy_into(&mut self, from: &View, to: &View) {
+        let spread = from.broadcast(&to.shape);
+        if let Some(axes) = Transposition::of(&spread, to).filter(|_| !to.count().is_zero()) {
+            return self.transpose(axes, &spread, to);
+        }
         // Elements move as their bits, whatever they mean.
         let dtype = match to.dtype.size() {
             1 => DType::U8,

@@ -214,6 +214,17 @@ fn transposed_convolution() {
 }
 
 #[test]
+fn squares_are_turned_in_registers() {
+    sweep([
+        ("f32[I, B, P]{special}", "%y = transpose %a order=[2, 1, 0]"),
+        ("i32[X, 17]{random}", "%y = transpose %a order=[1, 0]"),
+        ("f32[17, X]{random}", "%y = transpose %a order=[1, 0]"),
+        ("f32[P, I]{random}, f32[I, P]{random}", "%t = transpose %a order=[1, 0]; %y = max %t, %b"),
+        ("f32[P, 20]{random}", "%t = transpose %a order=[1, 0]; %y = concat %t, %t axis=1"),
+    ]);
+}
+
+#[test]
 fn pooling() {
     let lopsided = ["{size=2, dilation=2, before=3}", "{size=4, stride=3, after=3}"];
     sweep(["pool %a reduction=max", "pool %a reduction=sum"].into_iter().flat_map(|pool| {

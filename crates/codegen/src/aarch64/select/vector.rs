@@ -58,6 +58,7 @@ impl Selector<'_> {
             (&Op::Insert(number), &[vector, scalar]) => {
                 self.overwrite(Ins, vector, &[lane(number), scalar.into()])
             }
+            (&Op::Interleave { upper }, &[a, b]) => self.combine(if upper { Zip2 } else { Zip1 }, a, b),
             (&Op::Across(op), &[a]) => {
                 let swapped = self.combine(SwapPairs, a, a);
                 let pair = self.float_binary(op, a, swapped);

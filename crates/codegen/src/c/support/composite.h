@@ -71,15 +71,24 @@ TS_INLINE ts_bool ts_any_vi(ts_vi mask) {
 }
 #endif
 
-/* Exchanges the lanes that lie `distance` apart, which is a power of two. */
+/* An exchange is of the lanes that lie `distance` apart, which is a power of two. */
 #if defined TS_VECTORS && !defined __clang__
-TS_INLINE ts_vf ts_exchange_vf(ts_vf a, ts_i32 distance) {
+TS_INLINE ts_vi ts_lane_numbers(void) {
   static const ts_i32 numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
   ts_vi lanes;
   __builtin_memcpy(&lanes, numbers, sizeof lanes);
-  return __builtin_shuffle(a, lanes ^ distance);
+  return lanes;
+}
+TS_INLINE ts_vf ts_exchange_vf(ts_vf a, ts_i32 distance) {
+  return __builtin_shuffle(a, ts_lane_numbers() ^ distance);
+}
+TS_INLINE ts_vf ts_interleave_vf(ts_vf a, ts_vf b, ts_i32 upper) {
+  const ts_vi lanes = ts_lane_numbers();
+  return __builtin_shuffle(a, b, (lanes & 1) * TS_LANES + upper * (TS_LANES / 2) + (lanes >> 1));
 }
 #else
+TS_LANEWISE(vf, interleave_vf, (ts_vf a, ts_vf b, ts_i32 upper),
+            i & 1 ? ts_lane(b, upper * (TS_LANES / 2) + i / 2) : ts_lane(a, upper * (TS_LANES / 2) + i / 2))
 TS_LANEWISE(vf, exchange_vf, (ts_vf a, ts_i32 distance), ts_lane(a, i ^ distance))
 #endif
 

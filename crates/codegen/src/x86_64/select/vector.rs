@@ -64,6 +64,7 @@ impl Selector<'_> {
                 let everywhere = self.splat(scalar);
                 self.blend_lanes(1 << lane, everywhere, vector)
             }
+            (&Op::Interleave { upper }, &[a, b]) => self.interleave(a, b, upper),
             (&Op::Across(op), &[a]) => self.across(op, a),
             _ => unreachable!("{op:?} was verified"),
         }
@@ -119,6 +120,17 @@ impl Selector<'_> {
             _ => unreachable!("{op:?} was verified"),
         };
         self.combine(by_width(a.width, forms), first, second)
+    }
+
+    fn interleave(&mut self, a: Reg, b: Reg, upper: bool) -> Reg {
+        if self.isa.has_avx512() {
+            let sources = (0..16).map(|lane| lane % 2 * 16 + 8 * i32::from(upper) + lane / 2);
+            let sources = self.pooled(sources.flat_map(i32::to_le_bytes).collect(), Width::Zmm);
+            return self.overwrite(Vpermt2ps, a, &[sources.into(), b.into()]);
+        }
+        // These work within groups of four lanes.
+        let [low, high] = [Vunpcklps, Vunpckhps].map(|mnemonic| self.combine(mnemonic, a, b).into());
+        self.define(Vperm2f128, a.width, &[low, high, Source::Immediate(if upper { 0x31 } else { 0x20 })])
     }
 
     fn across(&mut self, op: Binary, mut vector: Reg) -> Reg {
