@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { after, before, test } from "node:test";
@@ -12,6 +12,10 @@ import { SOFTWARE_ADAPTER, inPage, launch, serve } from "./browser.js";
 
 const BINARY = process.env.TENSMITH ?? join(import.meta.dirname, "../../target/debug/tensmith");
 const DEVICES = "--devices=webgpu,cpu";
+const ISOLATION = {
+  "Cross-Origin-Opener-Policy": "same-origin",
+  "Cross-Origin-Embedder-Policy": "require-corp",
+};
 const LAYERS = [DEVICES, "--place=layer*=webgpu"];
 
 const root = mkdtempSync(join(tmpdir(), "tensmith-"));
@@ -43,7 +47,7 @@ before(async () => {
   tensmith("compile", "encoder.onnx", "-o", "plain");
   tensmith("compile", "encoder.onnx", "-o", "encoder", ...LAYERS);
   tensmith("compile", "calling.onnx", "-o", "calling", ...LAYERS, "--host-op=Watch=in0");
-  [server, browser] = await Promise.all([serve({ packages: root }), launch()]);
+  [server, browser] = await Promise.all([serve({ packages: root }, { headers: ISOLATION }), launch()]);
   const counts = [0, 5, 70, 2000];
   const [, ...outcomes] = await call("encode", "plain", counts);
   counts.forEach((count, at) => (expected[count] = outcomes[at].values));
@@ -60,6 +64,14 @@ test("run uses the GPU, at any size", async () => {
   assert.deepEqual(atLoad, { name: "webgpu" });
   counts.forEach((count, at) => assertRan(outcomes[at], expected[count]));
   assert.equal(await call("steadyAllocations"), 0);
+});
+
+test("the GPU reads split weights, from the memory that threads share", async () => {
+  tensmith("compile", "encoder.onnx", "-o", "shared", ...LAYERS, "--wasm-threads", "--split-weights=100kB");
+  assert.ok(existsSync(join(root, "shared/model.2.weights")));
+  const outcome = await call("withThreads", "shared", 70);
+  assertRan(outcome, expected[70]);
+  assert.equal(outcome.threads, 2);
 });
 
 test("a detector is split around its non-maximum suppression", async () => {

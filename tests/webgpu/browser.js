@@ -30,14 +30,14 @@ export function launch({ hasGpu = true } = {}) {
 }
 
 /** Serves each of `folders` under its key, and this one as `tests`, on loopback and under a strict policy. */
-export async function serve(folders, { policy = POLICY } = {}) {
+export async function serve(folders, { policy = POLICY, headers = {} } = {}) {
   const server = createServer((request, response) => {
     const [, key, ...path] = new URL(request.url, "http://localhost").pathname.split("/");
     const folder = key === "tests" ? import.meta.dirname : folders[key];
     const file = folder && join(folder, ...path);
     if (key && !(file && extname(file) && existsSync(file))) return void response.writeHead(404).end();
     const type = MEDIA_TYPES[key ? extname(file) : ".html"] ?? "application/octet-stream";
-    response.writeHead(200, { "Content-Type": type, "Content-Security-Policy": policy });
+    response.writeHead(200, { "Content-Type": type, "Content-Security-Policy": policy, ...headers });
     response.end(key ? readFileSync(file) : "<!doctype html>");
   });
   await once(server.listen(0, "127.0.0.1"), "listening");

@@ -39,6 +39,11 @@ export async function encode(name, counts, options) {
   return outcomes;
 }
 
+export async function withThreads(name, count) {
+  const model = await open(name, { threads: 2 });
+  return { ...(await outcome(model, model.run(ids(count)))), threads: model.threads };
+}
+
 export async function detect(name) {
   const [model, submissions] = [await open(name), spy(GPUQueue, "submit")];
   return { ...(await outcome(model, model.run(image()))), submissions: submissions.length };

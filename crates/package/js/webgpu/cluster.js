@@ -111,7 +111,8 @@ export class GpuCluster {
         entries: resources.map((resource, binding) => ({ binding, resource })),
       });
     }
-    device.queue.writeBuffer(buffer, 0, words);
+    // Deno crashes on an empty array.
+    if (words.length) device.queue.writeBuffer(buffer, 0, words);
     this.#layout = layout;
   }
 
