@@ -13,6 +13,7 @@ mod quantized;
 mod random;
 mod runner;
 mod sweeps;
+mod views;
 
 use std::fs;
 use std::path::Path;

@@ -12,6 +12,8 @@ mod quantized;
 mod random;
 #[path = "../compiler/sweeps.rs"]
 mod sweeps;
+#[path = "../compiler/views.rs"]
+mod views;
 
 mod browser;
 mod runner;

@@ -37,8 +37,10 @@ impl Planner {
     ) -> View {
         let multiply_adds = Dim::product(shape) * a.columns();
         let a = &self.left_operand(a, b.arithmetic);
-        // With a single right-hand matrix, the whole batch is one tall left-hand matrix.
-        let (a, batch) = if b.matrices.count().is_one() {
+        // With a single right-hand matrix, the whole batch is one tall left-hand matrix, unless that repeats too.
+        let repeats =
+            a.shape[..a.rank() - 1].iter().zip(shape).any(|(from, to)| from.is_one() && !to.is_one());
+        let (a, batch) = if b.matrices.count().is_one() && !repeats {
             (self.matrix(a), 0)
         } else {
             let batch = shape.len() - 2;
