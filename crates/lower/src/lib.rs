@@ -6,6 +6,7 @@ mod host;
 mod kernels;
 mod legalize;
 mod packing;
+mod parts;
 mod plan;
 mod planner;
 mod runtime;

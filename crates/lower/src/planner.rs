@@ -84,6 +84,12 @@ impl Planner {
         self.buffer_in(Storage::Arena, dtype, shape)
     }
 
+    /// Memory for a result: its place in a concatenation if it has one, and else a new tensor. Either way its rows
+    /// are dense and evenly spaced.
+    pub fn result(&mut self, place: Option<&View>, dtype: DType, shape: &[Dim]) -> View {
+        place.cloned().unwrap_or_else(|| self.buffer(dtype, shape))
+    }
+
     pub fn buffer_in(&mut self, storage: Storage, dtype: DType, shape: &[Dim]) -> View {
         let id = BufferId(self.plan.buffers.len());
         let view = View::dense(Base::Buffer(id), dtype, shape.to_vec());

@@ -4,7 +4,8 @@ use rustc_hash::FxHashMap;
 use tensmith_ir::{DType, Dim, Error, Expr, Formula, Graph, Layout, Node, Op, Region, Result, Uses, Value};
 
 use crate::host::Ticket;
-use crate::kernels::{Conv, Decoded, Tail};
+use crate::kernels::{Conv, Decoded, Tail, Wanted};
+use crate::parts::Parts;
 use crate::planner::Planner;
 use crate::view::{Base, View};
 
@@ -15,17 +16,18 @@ struct Call<'g> {
     inputs: Vec<View>,
     tail: Tail,
     shape: &'g [Dim],
+    place: Option<View>,
 }
 
 impl<'g> Call<'g> {
-    fn new(graph: &'g Graph, node: &'g Node, mut inputs: Vec<View>) -> Self {
+    fn new(graph: &'g Graph, node: &'g Node, mut inputs: Vec<View>, place: Option<View>) -> Self {
         let tail = match &node.op {
             Op::Fused { arity, epilogue, .. } => {
                 Tail { formula: epilogue.clone(), operands: inputs.split_off(*arity) }
             }
             _ => Tail::default(),
         };
-        Self { node, op: node.op.unfused(), inputs, tail, shape: graph.shape(node.output()) }
+        Self { node, op: node.op.unfused(), inputs, tail, shape: graph.shape(node.output()), place }
     }
 
     fn as_conv(&self) -> Option<Conv<'_>> {
@@ -39,6 +41,7 @@ impl<'g> Call<'g> {
             groups,
             tail,
             shape,
+            place: self.place.as_ref(),
         })
     }
 }
@@ -47,6 +50,7 @@ pub struct Scheduler<'g> {
     pub graph: &'g Graph,
     pub planner: Planner,
     uses: Uses,
+    parts: Parts,
     views: Vec<Option<View>>,
     /// Convolutions that wait for their reader.
     postponed: FxHashMap<Value, Call<'g>>,
@@ -55,10 +59,12 @@ pub struct Scheduler<'g> {
 
 impl<'g> Scheduler<'g> {
     pub fn new(graph: &'g Graph, planner: Planner) -> Self {
+        let uses = graph.uses();
         Self {
             graph,
             planner,
-            uses: graph.uses(),
+            parts: Parts::of(graph, &uses),
+            uses,
             views: vec![None; graph.value_count()],
             postponed: FxHashMap::default(),
             tickets: FxHashMap::default(),
@@ -112,7 +118,8 @@ impl<'g> Scheduler<'g> {
             Op::If => self.branch(node, &inputs[0])?,
             Op::While => self.repeat(node, &inputs)?,
             _ => {
-                let call = Call::new(self.graph, node, inputs);
+                let place = self.parts.place(self.graph, &mut self.planner, node.output());
+                let call = Call::new(self.graph, node, inputs, place);
                 let view = if self.is_expansion(&call) {
                     // Its one reader looks at nothing but the shape of this.
                     let stand_in = self.planner.buffer(DType::F32, call.shape);
@@ -173,8 +180,10 @@ impl<'g> Scheduler<'g> {
     }
 
     fn compute(&mut self, call: &Call<'_>) -> Result<View> {
-        let &Call { node, op, ref inputs, ref tail, shape } = call;
+        let &Call { node, op, ref inputs, ref tail, shape, .. } = call;
         let (planner, ty) = (&mut self.planner, self.graph.ty(node.output()));
+        let place = call.place.as_ref();
+        let wanted = Wanted { bias: None, tail, shape, place };
         if let Some(conv) = call.as_conv() {
             return Ok(planner.conv(&conv));
         }
@@ -189,11 +198,11 @@ impl<'g> Scheduler<'g> {
             Op::Dims { values, .. } => planner.dims(ty, values),
             Op::Iota { length } => planner.iota(length),
 
-            Op::Apply { function } => planner.map(&Formula::of(*function), inputs, ty),
+            Op::Apply { function } => planner.map(&Formula::of(*function), inputs, ty, place),
             Op::Cast { to } => {
-                planner.map(&Formula { lines: vec![Expr::Operand(0), Expr::Cast(0, *to)] }, inputs, ty)
+                planner.map(&Formula { lines: vec![Expr::Operand(0), Expr::Cast(0, *to)] }, inputs, ty, place)
             }
-            Op::Map { formula } => planner.map(formula, inputs, ty),
+            Op::Map { formula } => planner.map(formula, inputs, ty, place),
 
             Op::Bitcast { to } => planner.bitcast(&inputs[0], *to),
             Op::Reshape { .. } => planner.reshape(&inputs[0], shape),
@@ -202,7 +211,7 @@ impl<'g> Scheduler<'g> {
             Op::Slice { spans } => {
                 spans.iter().enumerate().fold(inputs[0].clone(), |view, (axis, span)| view.sliced(axis, span))
             }
-            Op::Concat { axis } => planner.concat(inputs, *axis, shape),
+            Op::Concat { axis } => planner.concat(inputs, *axis, shape, place),
             Op::Pad { before, value, .. } => planner.pad(&inputs[0], before, shape, *value),
             Op::Gather { .. } if matches!(inputs[0].address.base, Base::Decoded(_)) => {
                 planner.gather_columns(&inputs[0], &inputs[1])
@@ -219,7 +228,7 @@ impl<'g> Scheduler<'g> {
                 planner.arg_reduce(*reduction, &inputs[0], *axis, *last, shape)
             }
             Op::Pool { reduction, windows, layout: Layout::ChannelsLast } => {
-                planner.pool(*reduction, &inputs[0], windows, tail, shape)
+                planner.pool(*reduction, &inputs[0], windows, wanted)
             }
 
             Op::Scan { axis, combine } => planner.scan(&inputs[0], *axis, combine),
@@ -229,7 +238,7 @@ impl<'g> Scheduler<'g> {
             Op::MatMul if inputs[0].dtype == inputs[1].dtype && inputs[0].dtype != DType::F32 => {
                 planner.plain_product(&inputs[0], &inputs[1], shape)
             }
-            Op::MatMul => planner.matmul(&inputs[0], &inputs[1], inputs.get(2), tail, shape),
+            Op::MatMul => planner.matmul(&inputs[0], &inputs[1], Wanted { bias: inputs.get(2), ..wanted }),
 
             Op::Resample { axis } => planner.resample(inputs, *axis, shape),
             Op::ResamplePixels { axis } => planner.resample_pixels(inputs, *axis),

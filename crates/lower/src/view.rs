@@ -124,6 +124,17 @@ impl View {
         view
     }
 
+    /// The concatenation of views, if each continues the one before it in a buffer.
+    pub fn joined(parts: &[Self], axis: usize) -> Option<Self> {
+        let (first, rest) = parts.split_first().filter(|(first, _)| first.buffer().is_some())?;
+        rest.iter().try_fold(first.clone(), |mut whole, part| {
+            let end = &whole.address.offset + &whole.shape[axis] * &whole.strides[axis];
+            whole.shape[axis] = &whole.shape[axis] + &part.shape[axis];
+            (part.buffer() == whole.buffer() && part.strides == whole.strides && part.address.offset == end)
+                .then_some(whole)
+        })
+    }
+
     /// Undoes any broadcast along the first `axes` axes.
     pub fn unrepeated(&self, axes: usize) -> Self {
         let mut view = self.clone();

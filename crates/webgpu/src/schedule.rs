@@ -119,7 +119,7 @@ impl Scheduler<'_, '_> {
             }
             Op::Conv { windows, groups, .. } => {
                 let (image, weights, bias) = (&inputs[0], &inputs[1], inputs.get(2));
-                let conv = Conv { image, weights, bias, windows, groups: *groups, tail, shape };
+                let conv = Conv { image, weights, bias, windows, groups: *groups, tail, shape, place: None };
                 into_buffer(planner, &|planner, result| planner.conv(&conv, arithmetic, result))
             }
             Op::Attention { scores, weights, .. } => {

@@ -50,7 +50,7 @@ impl Planner {
         }
         let winners = self.arg_reduce_columns(&contest, &from, &sizes, shape);
         let widen = Formula { lines: vec![Expr::Operand(0), Expr::Cast(0, DType::I64)] };
-        self.map(&widen, &[winners], &TensorType::new(DType::I64, shape.to_vec()))
+        self.map(&widen, &[winners], &TensorType::new(DType::I64, shape.to_vec()), None)
     }
 
     /// One result after another. Along a row of floats, a vector that holds nothing better is passed over.

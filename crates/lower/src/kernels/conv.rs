@@ -6,7 +6,7 @@
 use tensmith_ir::{Dim, Scalar, Window};
 use tensmith_kernel::Val;
 
-use super::epilogue::Tail;
+use super::epilogue::{Tail, Wanted};
 use super::gemm::{self, Left, Product, Rows};
 use super::panels::Panels;
 use crate::Precision;
@@ -24,9 +24,14 @@ pub struct Conv<'a> {
     pub groups: usize,
     pub tail: &'a Tail,
     pub shape: &'a [Dim],
+    pub place: Option<&'a View>,
 }
 
 impl Conv<'_> {
+    pub fn wanted(&self) -> Wanted<'_> {
+        Wanted { bias: self.bias, tail: self.tail, shape: self.shape, place: self.place }
+    }
+
     pub fn multiply_adds(&self) -> Dim {
         Dim::product(self.shape) * Dim::product(&self.weights.shape[1..])
     }
@@ -53,7 +58,7 @@ impl Planner {
         }
         let filters = self.filters(self.precision, conv.weights, conv.groups);
         if conv.is_pointwise() {
-            self.multiply(conv.image, &filters, conv.bias, conv.tail, conv.shape)
+            self.multiply(conv.image, &filters, conv.wanted())
         } else {
             self.direct(conv, &filters)
         }
@@ -95,7 +100,7 @@ impl Planner {
         }
         let rows = Dim::product(pixels);
         let [row_blocks, column_blocks] = gemm::blocks(&self.machine(), &rows, filters);
-        let epilogue = self.epilogue(filters.arithmetic.dtype(), conv.bias, conv.tail, conv.shape);
+        let epilogue = self.epilogue(filters.arithmetic.dtype(), conv.wanted());
         let word = self.machine().index_bytes;
 
         self.step_in_place("conv", epilogue.in_place(), |step| {

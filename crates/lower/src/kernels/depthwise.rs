@@ -94,21 +94,22 @@ impl Planner {
             size: size(conv.shape),
             channels: conv.groups.into(),
             filters: self.filters(Precision::F32, conv.weights, 1),
-            epilogue: self.epilogue(DType::F32, conv.bias, conv.tail, conv.shape),
+            epilogue: self.epilogue(DType::F32, conv.wanted()),
         }
     }
 
     pub fn depthwise(&mut self, conv: &Conv<'_>) -> View {
-        let image = self.dense(conv.image);
+        let pixels = self.matrix(conv.image);
         let depthwise = self.plan_depthwise(conv);
+        let picture_bytes = Dim::product(&depthwise.image_size) * &pixels.strides[0];
         let row_cost = depthwise.row_cost() * &depthwise.channels;
         let blocks = Blocks::within(&depthwise.size[0], ITEM_COST / 4, &row_cost, 1);
         self.step("depthwise", |step| {
             step.multiply_adds(conv.multiply_adds());
             let (number, [rows]) = step.split(&conv.shape[..1], [&blocks], &row_cost);
             let picture = Picture {
-                origin: step.address(&image.address) + number[0] * step.size(&image.strides[0]),
-                pixel_bytes: step.size(&depthwise.channels * 4),
+                origin: step.address(&pixels.address) + number[0] * step.size(&picture_bytes),
+                pixel_bytes: step.size(&pixels.strides[0]),
                 channels: Block { start: step.f.index(0), length: step.size(&depthwise.channels) },
             };
             depthwise.emit(step, number[0], picture, rows);

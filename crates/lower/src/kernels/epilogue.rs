@@ -27,6 +27,16 @@ impl Default for Tail {
     }
 }
 
+/// What is asked of a kernel's result.
+#[derive(Clone, Copy)]
+pub struct Wanted<'a> {
+    pub bias: Option<&'a View>,
+    pub tail: &'a Tail,
+    pub shape: &'a [Dim],
+    /// See [`Planner::result`].
+    pub place: Option<&'a View>,
+}
+
 /// A position in a matrix.
 #[derive(Clone, Copy)]
 pub struct Cursor<'e> {
@@ -157,7 +167,7 @@ impl Planner {
     }
 
     /// For a kernel that computes values of `dtype`.
-    pub fn epilogue(&mut self, dtype: DType, bias: Option<&View>, tail: &Tail, shape: &[Dim]) -> Epilogue {
+    pub fn epilogue(&mut self, dtype: DType, Wanted { bias, tail, shape, place }: Wanted<'_>) -> Epilogue {
         let bias = bias.map(|bias| self.dense(bias).address);
         let operand = |operand: &View| {
             let operand = self.vector_operand(operand, shape);
@@ -166,7 +176,8 @@ impl Planner {
         let operands: Vec<View> = tail.operands.iter().map(operand).collect();
         let dtypes: Vec<DType> =
             [dtype].into_iter().chain(operands.iter().map(|operand| operand.dtype)).collect();
-        let result = self.buffer(tail.formula.result(&dtypes).expect("the graph is well typed"), shape);
+        let result_dtype = tail.formula.result(&dtypes).expect("the graph is well typed");
+        let result = self.result(place, result_dtype, shape);
         Epilogue { result, dtype, bias, formula: tail.formula.clone(), operands }
     }
 }
@@ -179,11 +190,9 @@ impl Epilogue {
 
     /// At the result's first element.
     pub fn sink<'e>(&self, step: &StepBuilder<'e>) -> Sink<'e> {
-        let row_bytes = self.result.columns() * self.result.dtype.size();
-        self.sink_into(
-            step,
-            Cursor::in_view(step, step.address(&self.result.address), &self.result, &row_bytes),
-        )
+        let result = &self.result;
+        let row_stride = &result.strides[result.rank() - 2];
+        self.sink_into(step, Cursor::in_view(step, step.address(&result.address), result, row_stride))
     }
 
     /// The same, but what it stores goes elsewhere.

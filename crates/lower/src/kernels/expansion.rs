@@ -55,8 +55,7 @@ impl Planner {
         let filters = self.filters(self.precision, pointwise.weights, 1);
         let image = self.left_operand(pointwise.image, filters.arithmetic);
         let image = self.matrix(&image);
-        let widening =
-            self.epilogue(filters.arithmetic.dtype(), pointwise.bias, pointwise.tail, pointwise.shape);
+        let widening = self.epilogue(filters.arithmetic.dtype(), pointwise.wanted());
         let depthwise = self.plan_depthwise(depthwise);
         let (strip, down, [image_rows, columns]) = (CHANNELS, &depthwise.down, &depthwise.image_size);
         let bands = Blocks::new(&depthwise.size[0], band_rows, 1);

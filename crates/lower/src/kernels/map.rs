@@ -113,8 +113,14 @@ fn strides<'e>(step: &StepBuilder<'e>, axis: &Axis) -> Vec<Val<'e>> {
 }
 
 impl Planner {
-    pub fn map(&mut self, formula: &Formula, operands: &[View], ty: &TensorType) -> View {
-        let result = self.buffer(ty.dtype, &ty.shape);
+    pub fn map(
+        &mut self,
+        formula: &Formula,
+        operands: &[View],
+        ty: &TensorType,
+        place: Option<&View>,
+    ) -> View {
+        let result = self.result(place, ty.dtype, &ty.shape);
         let dtypes: Vec<DType> = operands.iter().map(|operand| operand.dtype).collect();
         // Turning an operand first costs less than computing the formula an element at a time.
         let turned = |operand: &View| {

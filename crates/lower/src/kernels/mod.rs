@@ -33,7 +33,7 @@ mod winograd;
 mod words;
 
 pub use conv::Conv;
-pub use epilogue::Tail;
+pub use epilogue::{Tail, Wanted};
 pub use matmul::is_multiplied_in_blocks;
 pub use panels::packing;
 pub use pixels::are_pictures;

@@ -62,19 +62,23 @@ impl Planner {
         if view.has_dense_rows() { view.clone() } else { self.copy(view) }
     }
 
-    pub fn concat(&mut self, parts: &[View], axis: usize, shape: &[Dim]) -> View {
-        if let Some(whole) = self.append_to_state(parts, axis, shape) {
+    pub fn concat(&mut self, parts: &[View], axis: usize, shape: &[Dim], place: Option<&View>) -> View {
+        let joined = || View::joined(parts, axis).filter(|_| place.is_none());
+        if let Some(whole) = self.append_to_state(parts, axis, shape).or_else(joined) {
             return whole;
         }
-        let result = self.buffer(parts[0].dtype, shape);
+        let result = self.result(place, parts[0].dtype, shape);
         self.copy_parts(parts, &result, axis, Dim::ZERO);
         result
     }
 
-    /// Copies parts one after another into `whole`, from `start` on along an axis.
+    /// Copies parts one after another into `whole`, from `start` on along an axis, unless they are there.
     pub fn copy_parts(&mut self, parts: &[View], whole: &View, axis: usize, mut start: Dim) {
         for part in parts {
-            self.copy_into(part, &whole.sliced(axis, &Span::new(&start, &part.shape[axis])));
+            let place = whole.sliced(axis, &Span::new(&start, &part.shape[axis]));
+            if *part != place {
+                self.copy_into(part, &place);
+            }
             start = start + &part.shape[axis];
         }
     }

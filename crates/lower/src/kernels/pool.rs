@@ -5,7 +5,7 @@ use tensmith_kernel::{Type, Val, Var};
 
 use super::chunk::Width;
 use super::element;
-use super::epilogue::Tail;
+use super::epilogue::Wanted;
 use super::reduce::combiner;
 use crate::planner::Planner;
 use crate::step::{Blocks, ITEM_ELEMENTS, StepBuilder};
@@ -18,11 +18,11 @@ impl Planner {
         reduction: Reduction,
         image: &View,
         windows: &[Window],
-        tail: &Tail,
-        shape: &[Dim],
+        wanted: Wanted<'_>,
     ) -> View {
-        let (image, dtype, word) = (self.dense(image), image.dtype, self.machine().index_bytes);
-        let epilogue = element::has_vectors(dtype).then(|| self.epilogue(dtype, None, tail, shape));
+        let shape = wanted.shape;
+        let (image, dtype, word) = (self.with_dense_rows(image), image.dtype, self.machine().index_bytes);
+        let epilogue = element::has_vectors(dtype).then(|| self.epilogue(dtype, wanted));
         let result =
             epilogue.as_ref().map_or_else(|| self.buffer(dtype, shape), |epilogue| epilogue.result.clone());
         let (channels, pixels) = (image.columns(), &shape[..shape.len() - 1]);

@@ -20,6 +20,7 @@ pub fn simplify(builder: &mut Builder, op: &Op, inputs: &[Value], shape: &[Dim])
         (Op::Reshape { .. }, Some(source)) => reshape_before_broadcast(builder, source, input, shape),
         (Op::Reshape { .. }, None) => transpose_without_reshapes(builder, input, shape),
         (Op::Slice { spans }, _) => join_slices(builder, input, spans),
+        (Op::Concat { axis }, _) => rejoin_neighbours(builder, inputs, *axis),
         (Op::Gather { axis }, _) => match regular_span(builder, &builder.shape(input)[*axis], inputs[1]) {
             Some(span) => {
                 let slice = builder.slice_axis(input, *axis, span)?;
@@ -101,6 +102,34 @@ fn join_slices(builder: &mut Builder, sliced: Value, outer: &[Span]) -> Result<O
     };
     let (source, spans) = (inputs[0], inner.iter().zip(outer).map(join).collect::<Option<_>>());
     spans.map(|spans| builder.push(Op::Slice { spans }, &[source])).transpose()
+}
+
+/// A concatenation in which neighbouring slices of one tensor are one part again, if it has any.
+fn rejoin_neighbours(builder: &mut Builder, inputs: &[Value], axis: usize) -> Result<Option<Value>> {
+    let mut parts: Vec<Value> = Vec::new();
+    for &part in inputs {
+        match parts.last_mut().and_then(|last| Some((covering_slice(builder, [*last, part], axis)?, last))) {
+            Some(((source, spans), last)) => *last = builder.push(Op::Slice { spans }, &[source])?,
+            None => parts.push(part),
+        }
+    }
+    (parts.len() < inputs.len()).then(|| builder.push(Op::Concat { axis }, &parts)).transpose()
+}
+
+/// The source and the spans of one slice that does the work of two, of which the second continues the first.
+fn covering_slice(graph: &Graph, slices: [Value; 2], axis: usize) -> Option<(Value, Vec<Span>)> {
+    let [first, second] = slices.map(|slice| match graph.producer(slice)? {
+        Node { op: Op::Slice { spans }, inputs, .. } => Some((inputs[0], spans)),
+        _ => None,
+    });
+    let ((source, spans), (other, next)) = first.zip(second)?;
+    let (Span { start, length, step }, mut spans) = (&spans[axis], spans.clone());
+    spans[axis] = Span { start: start + length * *step, length: next[axis].length.clone(), step: *step };
+    if other != source || spans != *next {
+        return None;
+    }
+    spans[axis] = Span { start: start.clone(), length: length + &next[axis].length, step: *step };
+    Some((source, spans))
 }
 
 /// The span that constant indices select from an axis, if they are evenly spaced and may be in range.

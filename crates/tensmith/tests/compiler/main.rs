@@ -9,6 +9,7 @@ mod external;
 mod guarded;
 #[cfg(target_os = "linux")]
 mod native;
+mod parts;
 mod quantized;
 mod random;
 mod runner;

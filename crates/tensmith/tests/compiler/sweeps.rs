@@ -68,8 +68,10 @@ impl Sweep<'_> {
         let call =
             |row: &&Row| substitute(&format!("\ncall {}", self.inputs.join(", ")), fixed.iter().chain(*row));
         let graph: String = self.inputs.iter().zip('a'..).map(declare).collect();
-        let body = self.body.replace("; ", "\n").replacen("\ntolerance", "\noutput %y\ntolerance", 1);
-        let body = if body.contains("output %y") { body } else { body + "\noutput %y" };
+        let mut body = self.body.replace("; ", "\n");
+        if !body.contains("output %y") {
+            body.insert_str(body.find("\ntolerance").unwrap_or(body.len()), "\noutput %y");
+        }
         let name = substitute(&format!("{} of {}", self.body, self.inputs.join(", ")), fixed);
         Source {
             name,

@@ -9,7 +9,7 @@ use tensmith_kernel::{Access, Binary, Sign, Type, Val};
 use tensmith_target::Machine;
 
 use super::streams::{Streamed, Streams};
-use crate::kernels::epilogue::Tail;
+use crate::kernels::epilogue::Wanted;
 use crate::kernels::panels::Panels;
 use crate::kernels::widen::{Codes, Decoded};
 use crate::packing::{Encoding, PANEL, PANEL_BYTES};
@@ -223,25 +223,18 @@ impl Planner {
         records
     }
 
-    pub(super) fn multiply_blocks(
-        &mut self,
-        records: &View,
-        right: &Panels,
-        bias: Option<&View>,
-        tail: &Tail,
-        shape: &[Dim],
-    ) -> View {
+    pub(super) fn multiply_blocks(&mut self, records: &View, right: &Panels, wanted: Wanted<'_>) -> View {
         let (method, total) = (Method::of(&self.machine()), &records.shape[1]);
         let widening = right.widening.as_ref().expect("the weights have four bits");
         let parts = widening.block.as_usize().expect("constants have fixed shapes") / BLOCK;
         let row_blocks = Blocks::new(total, MOST_ROWS, 1);
         let column_blocks =
             Blocks::within(&right.columns, 2 * ITEM_COST, &(row_blocks.longest() * &right.depth), 4 * PANEL);
-        let epilogue = self.epilogue(DType::F32, bias, tail, shape);
+        let epilogue = self.epilogue(DType::F32, wanted);
 
         self.step_in_place("gemm_blocks", epilogue.in_place(), |step| {
             let f = step.f;
-            step.multiply_adds(Dim::product(shape) * &right.depth);
+            step.multiply_adds(Dim::product(wanted.shape) * &right.depth);
             let (_, [block, columns]) =
                 step.split(&[], [&row_blocks, &column_blocks], right.depth.floor_div(2) + 8);
             let first = step.address(&records.address) + block.start * method.record_bytes();

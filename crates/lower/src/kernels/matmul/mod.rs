@@ -10,7 +10,7 @@ use tensmith_ir::{DType, Dim};
 pub use self::blockwise::is_multiplied_in_blocks;
 use self::lone_row::LoneRow;
 use self::streams::Streamed;
-use super::epilogue::{Cursor, Tail};
+use super::epilogue::{Cursor, Wanted};
 use super::gemm::{self, Left, Product, Rows};
 use super::panels::Panels;
 use crate::planner::Planner;
@@ -18,23 +18,17 @@ use crate::step::lengths;
 use crate::view::{Base, View, collapse};
 
 impl Planner {
-    pub fn matmul(&mut self, a: &View, b: &View, bias: Option<&View>, tail: &Tail, shape: &[Dim]) -> View {
+    pub fn matmul(&mut self, a: &View, b: &View, wanted: Wanted<'_>) -> View {
         let panels = self.panels_in(self.precision, b, b.rank() - 2);
         if a.dtype == DType::U8 && matches!(b.address.base, Base::Decoded(_)) {
-            return self.multiply_blocks(a, &panels, bias, tail, shape);
+            return self.multiply_blocks(a, &panels, wanted);
         }
-        self.multiply(a, &panels, bias, tail, shape)
+        self.multiply(a, &panels, wanted)
     }
 
-    /// `a` times packed matrices, giving a tensor of `shape`.
-    pub fn multiply(
-        &mut self,
-        a: &View,
-        b: &Panels,
-        bias: Option<&View>,
-        tail: &Tail,
-        shape: &[Dim],
-    ) -> View {
+    /// `a` times packed matrices.
+    pub fn multiply(&mut self, a: &View, b: &Panels, wanted: Wanted<'_>) -> View {
+        let shape = wanted.shape;
         let multiply_adds = Dim::product(shape) * a.columns();
         let a = &self.left_operand(a, b.arithmetic);
         // With a single right-hand matrix, the whole batch is one tall left-hand matrix, unless that repeats too.
@@ -53,7 +47,7 @@ impl Planner {
         let outer = collapse(&[&a, &b.matrices.broadcast(&shape[..batch])], 0..batch);
         let rows = &a.shape[batch];
         let [row_blocks, column_blocks] = gemm::blocks(&self.machine(), rows, b);
-        let epilogue = self.epilogue(b.arithmetic.dtype(), bias, tail, shape);
+        let epilogue = self.epilogue(b.arithmetic.dtype(), wanted);
         // A tile that is known to have one row does as well, unless it must widen its weights first.
         let needs_tiles = rows.differs_from(&Dim::ONE) || (rows.is_one() && b.widening.is_none());
         let lone_row = LoneRow::of(b).filter(|_| !needs_tiles);

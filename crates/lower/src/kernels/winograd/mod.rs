@@ -115,8 +115,8 @@ impl Planner {
         let inputs = channels / arithmetic.per_word();
         let weights = self.winograd_weights(filters, inputs, outputs);
         let image = self.left_operand(conv.image, arithmetic);
-        let image = self.dense(&image);
-        let epilogue = self.epilogue(dtype, conv.bias, conv.tail, conv.shape);
+        let pixels = self.matrix(&image);
+        let epilogue = self.epilogue(dtype, conv.wanted());
         let grid = [conv.shape[0].clone(), conv.shape[1].ceil_div(OUT), conv.shape[2].ceil_div(OUT)];
         let strip = gemm::strip_columns(&machine);
         let patch_blocks = Blocks::new(&Dim::product(&grid), MOST_PATCHES, 2);
@@ -146,31 +146,38 @@ impl Planner {
                 let [top, left] =
                     [(y, 0), (x, 1)].map(|(at, axis)| at - step.size(&conv.windows[axis].before));
                 let [rows, columns] = [1, 2].map(|axis| step.size(&image.shape[axis]));
+                let stride = step.size(&pixels.strides[0]);
                 let first =
-                    step.address(&image.address) + ((picture * rows + top) * columns + left) * pixel_bytes;
-                let (first, row_bytes) = (f.var(first), f.var(columns * pixel_bytes));
-                let width = Width::vectors(&machine, &inputs.into());
+                    step.address(&pixels.address) + ((picture * rows + top) * columns + left) * stride;
+                let (first, strides) = (f.var(first), [f.var(columns * stride), f.var(stride)]);
                 f.when(top.lt(0) | left.lt(0) | (top + IN).gt(rows) | (left + IN).gt(columns), || {
                     let (start, end) = ((-left).max(0), (columns - left).min(IN));
                     f.fill(spare, 0, pixel_bytes * POINTS);
                     f.when(start.lt(end), || {
                         f.for_range((-top).max(0), (rows - top).min(IN), 1, |row| {
-                            let from = first.get() + row * row_bytes.get() + start * pixel_bytes;
-                            f.copy(
-                                spare + (row * IN + start) * pixel_bytes,
-                                from,
-                                (end - start) * pixel_bytes,
-                            );
+                            let copy = |column, bytes| {
+                                let from = first.get() + row * strides[0].get() + stride * column;
+                                f.copy(spare + (row * IN + column) * pixel_bytes, from, bytes);
+                            };
+                            if pixels.is_dense() {
+                                copy(start, (end - start) * pixel_bytes);
+                            } else {
+                                f.for_range(start, end, 1, |column| copy(column, pixel_bytes));
+                            }
                         });
                     });
                     first.set(spare);
-                    row_bytes.set(pixel_bytes * IN);
+                    strides[0].set(pixel_bytes * IN);
+                    strides[1].set(pixel_bytes);
                 });
-                patch::input(
-                    arithmetic,
-                    Cursor::new(first.get(), row_bytes.get()),
+                let from = patch::Input {
+                    first: first.get(),
+                    strides: strides.map(|stride| stride.get()),
                     pixel_bytes,
-                    width,
+                };
+                from.emit(
+                    arithmetic,
+                    Width::vectors(&machine, &inputs.into()),
                     transformed + patch * patch_bytes,
                 );
             });

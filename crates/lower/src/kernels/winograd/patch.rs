@@ -47,34 +47,43 @@ pub fn weights<'e>(arithmetic: Arithmetic, from: Cursor<'e>, to: Cursor<'e>) {
     }
 }
 
-/// Transforms a 6×6 patch of pixels into `[36][words]`.
-pub fn input<'e>(arithmetic: Arithmetic, patch: Cursor<'e>, pixel_bytes: Val<'e>, width: Width, to: Val<'e>) {
-    outline(to.emitter(), "winograd_input", |outline| {
-        let f = outline.f;
-        let [first, row_bytes, pixel_bytes, to] =
-            [patch.address, patch.row_stride, pixel_bytes, to].map(|v| outline.take(v));
-        width.for_each(f, pixel_bytes >> 2, |chunk| {
-            let (row, to) = (f.var(first + chunk.offset), f.var(to + chunk.offset));
-            let pixel = f.var(row.get());
-            let load = |_, column| {
-                if column == 0 {
-                    pixel.set(row.advance(row_bytes));
+/// A patch of 6×6 pixels.
+pub struct Input<'e> {
+    pub first: Val<'e>,
+    /// The bytes from one row to the next, and from one pixel to the next.
+    pub strides: [Val<'e>; 2],
+    pub pixel_bytes: Val<'e>,
+}
+
+impl<'e> Input<'e> {
+    /// Transforms it into `[36][words]`.
+    pub fn emit(&self, arithmetic: Arithmetic, width: Width, to: Val<'e>) {
+        outline(to.emitter(), "winograd_input", |outline| {
+            let (f, [down, across]) = (outline.f, self.strides.map(|v| outline.take(v)));
+            let [first, pixel_bytes, to] = [self.first, self.pixel_bytes, to].map(|v| outline.take(v));
+            width.for_each(f, pixel_bytes >> 2, |chunk| {
+                let (row, to) = (f.var(first + chunk.offset), f.var(to + chunk.offset));
+                let pixel = f.var(row.get());
+                let load = |_, column| {
+                    if column == 0 {
+                        pixel.set(row.advance(down));
+                    }
+                    chunk.lanes.load(pixel.advance(across), 0)
+                };
+                let store = |_, _, value| chunk.lanes.store(to.advance(pixel_bytes), 0, value);
+                if arithmetic == Arithmetic::Float {
+                    transform_square(floats::input, load, store);
+                } else {
+                    // Halves that are not negative are joined already.
+                    transform_square(
+                        integers::input,
+                        |row, column| load(row, column).bitcast(),
+                        |row, column, value| store(row, column, integers::parted(value).bitcast()),
+                    );
                 }
-                chunk.lanes.load(pixel.advance(pixel_bytes), 0)
-            };
-            let store = |_, _, value| chunk.lanes.store(to.advance(pixel_bytes), 0, value);
-            if arithmetic == Arithmetic::Float {
-                transform_square(floats::input, load, store);
-            } else {
-                // Halves that are not negative are joined already.
-                transform_square(
-                    integers::input,
-                    |row, column| load(row, column).bitcast(),
-                    |row, column, value| store(row, column, integers::parted(value).bitcast()),
-                );
-            }
+            });
         });
-    });
+    }
 }
 
 /// Up to 4×4 pixels of the result, in the channels of one strip.
