@@ -117,9 +117,12 @@ fn rejoin_neighbours(builder: &mut Builder, inputs: &[Value], axis: usize) -> Re
 }
 
 /// The source and the spans of one slice that does the work of two, of which the second continues the first.
+/// Open lengths are left alone: their guards would only grow.
 fn covering_slice(graph: &Graph, slices: [Value; 2], axis: usize) -> Option<(Value, Vec<Span>)> {
     let [first, second] = slices.map(|slice| match graph.producer(slice)? {
-        Node { op: Op::Slice { spans }, inputs, .. } => Some((inputs[0], spans)),
+        Node { op: Op::Slice { spans }, inputs, .. } if spans[axis].length.constant().is_some() => {
+            Some((inputs[0], spans))
+        }
         _ => None,
     });
     let ((source, spans), (other, next)) = first.zip(second)?;

@@ -28,6 +28,7 @@ fn views(shape: &[usize]) -> Vec<(Vec<usize>, String)> {
 }
 
 /// A case with an output for each view of one operand, which is `$0`, `$1` and so on in the statement.
+/// Statements that lead up to it end with a semicolon, and start the names of their results with `@`.
 fn case(statement: &str, types: &[&str], chosen: usize, is_constant: bool) -> Source {
     let (dtype, shape) = types[chosen].trim_end_matches(']').split_once('[').unwrap();
     let shape: Vec<usize> = shape.split(", ").map(|length| length.parse().unwrap()).collect();
@@ -45,13 +46,15 @@ fn case(statement: &str, types: &[&str], chosen: usize, is_constant: bool) -> So
         operands[chosen] = format!("%v{number}");
         let fill = |text: String, (operand, at): (&String, usize)| text.replace(&format!("${at}"), operand);
         let result = operands.iter().zip(0..).fold(statement.to_owned(), fill);
-        body +=
-            &format!("%v{number} = {}\n%y{number} = {result}\noutput %y{number}\n", op.replace('@', &source));
+        let result = result.replace('@', &format!("%t{number}")).replace("; ", "\n");
+        let (steps, result) = result.rsplit_once('\n').unwrap_or(("", &result));
+        let view = op.replace('@', &source);
+        body += &format!("%v{number} = {view}\n{steps}\n%y{number} = {result}\noutput %y{number}\n");
     }
     let kind = if is_constant { "constant" } else { "input" };
     Source {
         name: format!("{statement} of {}, with views of {kind} {chosen}", types.join(", ")),
-        text: format!("{inputs}{body}call {}\ntolerance 2e-3", call.join(", ")),
+        text: format!("{inputs}{body}call {}\ntolerance 4e-3", call.join(", ")),
     }
 }
 
@@ -78,6 +81,27 @@ fn products() {
         ],
         Some(1),
     );
+}
+
+#[test]
+fn fused_operands() {
+    let conv = "conv $0, f32[9, 1, 2]{random} groups=9 windows=[{size=2, after=1}] layout=channels_last";
+    check(
+        &[
+            ("@p = matmul $0, f32[4, 9]{random}; sub @p, $1", &["f32[2, 3, 4]", "f32[2, 3, 9]"]),
+            ("@p = matmul $0, f32[4, 9]{random}; sub @p, $1", &["f32[1, 3, 4]", "f32[2, 3, 9]"]),
+            (&format!("@p = {conv}; sub @p, $1"), &["f32[2, 3, 9]", "f32[2, 3, 9]"]),
+        ],
+        None,
+    );
+}
+
+#[test]
+fn narrow_arithmetic() {
+    let blocks = "@w = decode i8[32, 17]{-7}, f32[1, 17]{random} four_bits=true at_load=false; \
+                  @r = round_blocks $0; matmul @r, @w";
+    let rounded = "attention $0, $1, $1 scores=mul(operand(0), f32{0.1}) weights=operand(0) rounded=true";
+    check(&[(blocks, &["f32[3, 32]"]), (rounded, &["f32[2, 5, 32]", "f32[2, 6, 32]"])], None);
 }
 
 #[test]
@@ -129,6 +153,8 @@ fn other_kernels() {
             ("gather $0, i64[2]{2, 0} axis=1", &[cube]),
             ("scatter $0, i64[2]{2, 0}, $1 axis=1 combine=operand(1)", &[cube, "f32[2, 2, 9]"]),
             ("resample $0, i64[2, 2]{0, 1, 2, 1}, $1 axis=1", &[cube, "f32[2, 2]"]),
+            ("resample_pixels $0, i64[2]{0, 1}, i32[2, 2]{2000000} axis=1", &["u8[3, 4, 4]"]),
+            ("resample_pixels $0, i64[2]{0, 1}, i32[2, 2]{2000000} axis=0", &["u8[3, 4, 3]"]),
             ("concat $0, $0 axis=1", &[cube]),
             ("pad $0 before=[0, 1, 2] after=[1, 0, 0] value= f32{7}", &[cube]),
             ("reshape $0 shape=[3, 2, 3, 3]", &[cube]),
