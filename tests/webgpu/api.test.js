@@ -8,14 +8,10 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { after, before, test } from "node:test";
 
+import { BINARY, ISOLATION } from "../support.js";
 import { SOFTWARE_ADAPTER, inPage, launch, serve } from "./browser.js";
 
-const BINARY = process.env.TENSMITH ?? join(import.meta.dirname, "../../target/debug/tensmith");
 const DEVICES = "--devices=webgpu,cpu";
-const ISOLATION = {
-  "Cross-Origin-Opener-Policy": "same-origin",
-  "Cross-Origin-Embedder-Policy": "require-corp",
-};
 const LAYERS = [DEVICES, "--place=layer*=webgpu"];
 
 const root = mkdtempSync(join(tmpdir(), "tensmith-"));

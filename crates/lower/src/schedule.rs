@@ -30,19 +30,15 @@ impl<'g> Call<'g> {
         Self { node, op: node.op.unfused(), inputs, tail, shape: graph.shape(node.output()), place }
     }
 
+    /// For a product, a convolution or a pooling.
+    fn wanted(&self) -> Wanted<'_> {
+        Wanted { bias: self.inputs.get(2), tail: &self.tail, shape: self.shape, place: self.place.as_ref() }
+    }
+
     fn as_conv(&self) -> Option<Conv<'_>> {
         let Op::Conv { windows, groups, layout: Layout::ChannelsLast } = self.op else { return None };
-        let (Self { inputs, tail, shape, .. }, groups) = (self, *groups);
-        Some(Conv {
-            image: &inputs[0],
-            weights: &inputs[1],
-            bias: inputs.get(2),
-            windows,
-            groups,
-            tail,
-            shape,
-            place: self.place.as_ref(),
-        })
+        let (image, weights) = (&self.inputs[0], &self.inputs[1]);
+        Some(Conv { image, weights, windows, groups: *groups, wanted: self.wanted() })
     }
 }
 
@@ -180,10 +176,9 @@ impl<'g> Scheduler<'g> {
     }
 
     fn compute(&mut self, call: &Call<'_>) -> Result<View> {
-        let &Call { node, op, ref inputs, ref tail, shape, .. } = call;
+        let &Call { node, op, ref inputs, shape, .. } = call;
         let (planner, ty) = (&mut self.planner, self.graph.ty(node.output()));
         let place = call.place.as_ref();
-        let wanted = Wanted { bias: None, tail, shape, place };
         if let Some(conv) = call.as_conv() {
             return Ok(planner.conv(&conv));
         }
@@ -228,7 +223,7 @@ impl<'g> Scheduler<'g> {
                 planner.arg_reduce(*reduction, &inputs[0], *axis, *last, shape)
             }
             Op::Pool { reduction, windows, layout: Layout::ChannelsLast } => {
-                planner.pool(*reduction, &inputs[0], windows, wanted)
+                planner.pool(*reduction, &inputs[0], windows, call.wanted())
             }
 
             Op::Scan { axis, combine } => planner.scan(&inputs[0], *axis, combine),
@@ -238,7 +233,7 @@ impl<'g> Scheduler<'g> {
             Op::MatMul if inputs[0].dtype == inputs[1].dtype && inputs[0].dtype != DType::F32 => {
                 planner.plain_product(&inputs[0], &inputs[1], shape)
             }
-            Op::MatMul => planner.matmul(&inputs[0], &inputs[1], Wanted { bias: inputs.get(2), ..wanted }),
+            Op::MatMul => planner.matmul(&inputs[0], &inputs[1], call.wanted()),
 
             Op::Resample { axis } => planner.resample(inputs, *axis, shape),
             Op::ResamplePixels { axis } => planner.resample_pixels(inputs, *axis),

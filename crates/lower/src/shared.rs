@@ -3,7 +3,7 @@
 use tensmith_ir::Tensor;
 
 use crate::Weights;
-pub use crate::kernels::{Conv, Decoded, Tail, packing};
+pub use crate::kernels::{Conv, Decoded, Tail, Wanted, packing};
 pub use crate::legalize::legalize;
 pub use crate::packing::{Encoding, Header, PANEL, PANEL_BYTES, Packing};
 pub use crate::plan::BufferId;

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use tensmith_ir::{Error, Expr, Formula, Graph, NodeId, Op, Result, Uses, Value};
-use tensmith_lower::shared::{Base, Conv, Decoded, Tail, View, is_tied};
+use tensmith_lower::shared::{Base, Conv, Decoded, Tail, View, Wanted, is_tied};
 use tensmith_placement::Outlined;
 
 use crate::kernels::Arithmetic;
@@ -118,8 +118,8 @@ impl Scheduler<'_, '_> {
                 into_buffer(planner, &|planner, result| planner.matmul(&inputs, tail, arithmetic, result))
             }
             Op::Conv { windows, groups, .. } => {
-                let (image, weights, bias) = (&inputs[0], &inputs[1], inputs.get(2));
-                let conv = Conv { image, weights, bias, windows, groups: *groups, tail, shape, place: None };
+                let wanted = Wanted { bias: inputs.get(2), tail, shape, place: None };
+                let conv = Conv { image: &inputs[0], weights: &inputs[1], windows, groups: *groups, wanted };
                 into_buffer(planner, &|planner, result| planner.conv(&conv, arithmetic, result))
             }
             Op::Attention { scores, weights, .. } => {

@@ -6,7 +6,7 @@
 use tensmith_ir::{Dim, Scalar, Window};
 use tensmith_kernel::Val;
 
-use super::epilogue::{Tail, Wanted};
+use super::epilogue::Wanted;
 use super::gemm::{self, Left, Product, Rows};
 use super::panels::Panels;
 use crate::Precision;
@@ -19,21 +19,14 @@ pub struct Conv<'a> {
     pub image: &'a View,
     /// `[outputs, inputs / groups, window…]`
     pub weights: &'a View,
-    pub bias: Option<&'a View>,
     pub windows: &'a [Window],
     pub groups: usize,
-    pub tail: &'a Tail,
-    pub shape: &'a [Dim],
-    pub place: Option<&'a View>,
+    pub wanted: Wanted<'a>,
 }
 
 impl Conv<'_> {
-    pub fn wanted(&self) -> Wanted<'_> {
-        Wanted { bias: self.bias, tail: self.tail, shape: self.shape, place: self.place }
-    }
-
     pub fn multiply_adds(&self) -> Dim {
-        Dim::product(self.shape) * Dim::product(&self.weights.shape[1..])
+        Dim::product(self.wanted.shape) * Dim::product(&self.weights.shape[1..])
     }
 
     /// Whether it is a plain matrix product of the pixels.
@@ -58,7 +51,7 @@ impl Planner {
         }
         let filters = self.filters(self.precision, conv.weights, conv.groups);
         if conv.is_pointwise() {
-            self.multiply(conv.image, &filters, conv.wanted())
+            self.multiply(conv.image, &filters, conv.wanted)
         } else {
             self.direct(conv, &filters)
         }
@@ -88,7 +81,8 @@ impl Planner {
     fn direct(&mut self, conv: &Conv<'_>, filters: &Panels) -> View {
         let image = self.left_operand(conv.image, filters.arithmetic);
         let image = self.padded(&Conv { image: &image, ..*conv });
-        let (inputs, pixels) = (&image.columns().floor_div(conv.groups), &conv.shape[..conv.shape.len() - 1]);
+        let (inputs, pixels) =
+            (&image.columns().floor_div(conv.groups), &conv.wanted.shape[..conv.wanted.shape.len() - 1]);
         // A run is the channels at one position of the window, or a whole row of it where those are adjacent.
         let mut windows = conv.windows;
         let mut run = inputs.clone();
@@ -100,7 +94,7 @@ impl Planner {
         }
         let rows = Dim::product(pixels);
         let [row_blocks, column_blocks] = gemm::blocks(&self.machine(), &rows, filters);
-        let epilogue = self.epilogue(filters.arithmetic.dtype(), conv.wanted());
+        let epilogue = self.epilogue(filters.arithmetic.dtype(), conv.wanted);
         let word = self.machine().index_bytes;
 
         self.step_in_place("conv", epilogue.in_place(), |step| {

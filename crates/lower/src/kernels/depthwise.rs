@@ -91,10 +91,10 @@ impl Planner {
             down: if let [down, _] = conv.windows { down.clone() } else { Window::new(1, 1, 0) },
             across: conv.windows[conv.windows.len() - 1].clone(),
             image_size: size(&conv.image.shape),
-            size: size(conv.shape),
+            size: size(conv.wanted.shape),
             channels: conv.groups.into(),
             filters: self.filters(Precision::F32, conv.weights, 1),
-            epilogue: self.epilogue(DType::F32, conv.wanted()),
+            epilogue: self.epilogue(DType::F32, conv.wanted),
         }
     }
 
@@ -106,7 +106,7 @@ impl Planner {
         let blocks = Blocks::within(&depthwise.size[0], ITEM_COST / 4, &row_cost, 1);
         self.step("depthwise", |step| {
             step.multiply_adds(conv.multiply_adds());
-            let (number, [rows]) = step.split(&conv.shape[..1], [&blocks], &row_cost);
+            let (number, [rows]) = step.split(&conv.wanted.shape[..1], [&blocks], &row_cost);
             let picture = Picture {
                 origin: step.address(&pixels.address) + number[0] * step.size(&picture_bytes),
                 pixel_bytes: step.size(&pixels.strides[0]),

@@ -26,7 +26,7 @@ const ROWS_PER_SHARED_ROW: usize = 8;
 impl Planner {
     /// The rows of the result in a band, if the two are better run together.
     pub fn band_rows(&self, pointwise: &Conv<'_>, depthwise: &Conv<'_>) -> Option<usize> {
-        let ([down, _], [_, rows, columns, channels]) = (depthwise.windows, pointwise.shape) else {
+        let ([down, _], [_, rows, columns, channels]) = (depthwise.windows, pointwise.wanted.shape) else {
             return None;
         };
         let (rows, columns, channels) = (rows.as_usize()?, columns.as_usize()?, channels.as_usize()?);
@@ -34,6 +34,7 @@ impl Planner {
             && depthwise.is_depthwise()
             && rows * columns > 1
             && pointwise
+                .wanted
                 .tail
                 .operands
                 .iter()
@@ -42,7 +43,7 @@ impl Planner {
             && rows * columns * channels * 4 >= SMALLEST_BYTES;
         let (room, extent) = (BAND_BYTES / (columns.max(1) * 4 * CHANNELS), down.extent().as_usize()?);
         let band = if room >= rows {
-            depthwise.shape[1].as_usize()?
+            depthwise.wanted.shape[1].as_usize()?
         } else {
             room.checked_sub(extent)? / down.stride + 1
         };
@@ -55,7 +56,7 @@ impl Planner {
         let filters = self.filters(self.precision, pointwise.weights, 1);
         let image = self.left_operand(pointwise.image, filters.arithmetic);
         let image = self.matrix(&image);
-        let widening = self.epilogue(filters.arithmetic.dtype(), pointwise.wanted());
+        let widening = self.epilogue(filters.arithmetic.dtype(), pointwise.wanted);
         let depthwise = self.plan_depthwise(depthwise);
         let (strip, down, [image_rows, columns]) = (CHANNELS, &depthwise.down, &depthwise.image_size);
         let bands = Blocks::new(&depthwise.size[0], band_rows, 1);
@@ -65,7 +66,7 @@ impl Planner {
 
         self.step("expansion", |step| {
             step.multiply_adds(multiply_adds);
-            let (number, [band, block]) = step.split(&pointwise.shape[..1], [&bands, &channels], cost);
+            let (number, [band, block]) = step.split(&pointwise.wanted.shape[..1], [&bands, &channels], cost);
             let (wide, pixel_bytes) =
                 (step.scratch(&most_rows * columns * (4 * strip)), step.size(4 * strip));
             let (stride, before) = (step.size(down.stride), step.size(&down.before));

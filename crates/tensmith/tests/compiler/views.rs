@@ -2,6 +2,7 @@
 
 use crate::case::Source;
 use crate::runner;
+use crate::sweeps::SAME;
 
 /// The shape of a tensor, and the op that makes a view of `shape` from it. `@` stands for the tensor.
 fn views(shape: &[usize]) -> Vec<(Vec<usize>, String)> {
@@ -109,17 +110,17 @@ fn convolutions() {
     let conv = |groups: usize, window: &str| {
         format!("conv $0, $1 groups={groups} windows=[{window}, {window}] layout=channels_last")
     };
-    let (same, valid) = ("{size=3, before=1, after=1}", "{size=2}");
+    let valid = "{size=2}";
     check(
         &[
             (&conv(1, "{size=1}"), &["f32[2, 2, 3, 4]", "f32[5, 4, 1, 1]"]),
             (&conv(2, valid), &["f32[2, 3, 3, 4]", "f32[6, 2, 2, 2]"]),
-            (&conv(5, same), &["f32[2, 2, 3, 5]", "f32[5, 1, 3, 3]"]),
+            (&conv(5, SAME), &["f32[2, 2, 3, 5]", "f32[5, 1, 3, 3]"]),
             (&conv(1, valid), &["u8[2, 3, 3, 4]", "i8[5, 4, 2, 2]"]),
         ],
         Some(1),
     );
-    let winograd = conv(1, same).replace("$1", "f32[16, 16, 3, 3]{0.25}");
+    let winograd = conv(1, SAME).replace("$1", "f32[16, 16, 3, 3]{0.25}");
     check(&[(&winograd, &["f32[1, 5, 9, 16]"])], None);
 }
 

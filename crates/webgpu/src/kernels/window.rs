@@ -118,8 +118,8 @@ impl Planner<'_> {
         shader.right(&filters, &[Dim::ONE], Arithmetic::Float);
         let lane = if lanes == Lanes::One { "[channel & 3]" } else { "" };
         let step = format!("total = fma(x, right_row(columns_of(0, channel & ~3), tap){lane}, total);");
-        let body = shader.over_window(conv.image, conv.windows, conv.shape, "0.0", &step);
-        let tail = with_bias(conv.tail, conv.bias, result.rank());
+        let body = shader.over_window(conv.image, conv.windows, conv.wanted.shape, "0.0", &step);
+        let tail = with_bias(conv.wanted.tail, conv.wanted.bias, result.rank());
         shader.for_each_element(result, lanes, DType::F32, &tail, &body);
     }
 }

@@ -64,14 +64,14 @@ impl Conv<'_> {
             DType::U8 if machine.byte_dot => AGAINST_BYTES,
             _ => (FEWEST_CHANNELS, FEWEST_PATCHES, MOST_CHANNEL_PAIRS),
         };
-        let patches = self.shape[1].ceil_div(OUT) * self.shape[2].ceil_div(OUT);
+        let patches = self.wanted.shape[1].ceil_div(OUT) * self.wanted.shape[2].ceil_div(OUT);
         self.groups == 1
             && self.weights.is_dense()
             && self.weights.address.offset.constant().is_some()
             && inputs.min(outputs) >= fewest_channels
             && inputs * outputs <= most_pairs
             && patches.range().max >= fewest_patches as i64
-            && self.shape[1..3].iter().all(|side| side.range().max > 2)
+            && self.wanted.shape[1..3].iter().all(|side| side.range().max > 2)
             && is_known()
     }
 
@@ -116,8 +116,12 @@ impl Planner {
         let weights = self.winograd_weights(filters, inputs, outputs);
         let image = self.left_operand(conv.image, arithmetic);
         let pixels = self.matrix(&image);
-        let epilogue = self.epilogue(dtype, conv.wanted());
-        let grid = [conv.shape[0].clone(), conv.shape[1].ceil_div(OUT), conv.shape[2].ceil_div(OUT)];
+        let epilogue = self.epilogue(dtype, conv.wanted);
+        let grid = [
+            conv.wanted.shape[0].clone(),
+            conv.wanted.shape[1].ceil_div(OUT),
+            conv.wanted.shape[2].ceil_div(OUT),
+        ];
         let strip = gemm::strip_columns(&machine);
         let patch_blocks = Blocks::new(&Dim::product(&grid), MOST_PATCHES, 2);
         // Each block of channels transforms the image again, so they are wide even if that makes items long.
@@ -205,7 +209,7 @@ impl Planner {
                 });
                 f.for_each(patches.length, |patch| {
                     let (picture, y, x) = corner(patch);
-                    let [rows, columns] = [1, 2].map(|axis| step.size(&conv.shape[axis]));
+                    let [rows, columns] = [1, 2].map(|axis| step.size(&conv.wanted.shape[axis]));
                     let patch = patch::Output {
                         products: products + patch * product_bytes,
                         sink: epilogue.sink(step).moved((picture * rows + y) * columns + x, channel * 4),

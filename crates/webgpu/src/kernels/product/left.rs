@@ -22,7 +22,7 @@ impl Shader<'_, '_> {
 
     pub(super) fn left_windows(&mut self, conv: &Conv<'_>, arithmetic: Arithmetic) {
         let (source, last) = (self.source("left", conv.image), conv.image.rank() - 1);
-        self.windows(&source, conv.windows, conv.shape);
+        self.windows(&source, conv.windows, conv.wanted.shape);
         // A constant, since the innermost loop divides by it.
         let channels = conv.weights.shape[1].as_usize().expect("weights have a fixed shape").max(1);
         let group = self.times(&format!("matrix * {channels}"), "left_stride", &source.stride(last));

@@ -58,11 +58,11 @@ impl Planner<'_> {
             kernel: "conv",
             right: &filters,
             batch: &[conv.groups.into()],
-            rows: Dim::product(&conv.shape[..result.rank() - 1]),
+            rows: Dim::product(&conv.wanted.shape[..result.rank() - 1]),
             steps: [filters.columns().clone(), result.columns().clone()],
             arithmetic,
             dtype: conv.image.dtype,
-            tail: with_bias(conv.tail, conv.bias, result.rank()),
+            tail: with_bias(conv.wanted.tail, conv.wanted.bias, result.rank()),
             result,
         };
         self.multiply(&product, |shader| match conv.is_pointwise() {
